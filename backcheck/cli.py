@@ -1,0 +1,65 @@
+"""The `backcheck` command: dispatch, and the exit status of whatever goes wrong."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+COMMANDS = ("audit", "check", "trainer", "export", "init", "train", "evaluate", "classify", "sample")
+
+EXAMPLES = """examples:
+  backcheck init python          write a starter adapter
+  backcheck check adapter.py     hold it against PyTorch
+  backcheck trainer ./train      judge a whole training program by its losses
+  backcheck audit                the 23-item audit of the built-in engine
+
+exit status: 0 all that was compared passed, 1 something failed, 2 bad usage or nothing compared"""
+
+
+class PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("backcheck", version("backcheck"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="backcheck",
+        description="Run a hand-written neural network engine beside PyTorch.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=PrintVersion, nargs=0, help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        if (Path(__file__).parent / "commands" / f"{name}.py").exists():  # TEMPORARY
+            import_module(f"backcheck.commands.{name}").register(commands)
+    return parser
+
+
+def prefer_own_packages() -> None:
+    """A user's `impl` or `oracle`, in this folder or on PYTHONPATH, must not stand in for ours."""
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    prefer_own_packages()
+    args = build_parser().parse_args(argv)
+    # Being told to stop unwinds like Ctrl-C, so that engines are ended and no file is half written.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        from impl.errors import InputError
+
+        try:
+            return int(args.run(args))
+        except (InputError, OSError) as error:
+            print(f"backcheck: {error}", file=sys.stderr)
+            return 2
+    except KeyboardInterrupt:
+        print("backcheck: interrupted", file=sys.stderr)
+        return 130
