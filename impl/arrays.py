@@ -1,0 +1,45 @@
+"""Array helpers that several layers and losses share."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Array = np.ndarray
+
+
+@lru_cache(maxsize=64)
+def constant(length: int, value: float, dtype: DTypeLike) -> Array:
+    """A read-only vector of one value. BLAS multiplies by it faster than NumPy sums an axis."""
+    vector = np.full(length, value, dtype)
+    vector.flags.writeable = False
+    return vector
+
+
+def as_rows(x: Array) -> Array:
+    """[..., D] -> [N, D]"""
+    return x.reshape(-1, x.shape[-1])
+
+
+def column_sums(rows: Array) -> Array:
+    """[N, D] -> [D]"""
+    return constant(len(rows), 1, rows.dtype) @ rows
+
+
+def batch_last(x: Array) -> Array:
+    """[N, ...] -> [..., N], as a view."""
+    return x.transpose(*range(1, x.ndim), 0)
+
+
+def batch_first(x: Array) -> Array:
+    """[..., N] -> [N, ...], as a view."""
+    return x.transpose(-1, *range(x.ndim - 1))
+
+
+def check_indices(indices: Array, size: int, what: str) -> None:
+    """Refuse anything but integers in 0..size-1: NumPy would count a negative one from the end."""
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"each {what} must be an integer, not {indices.dtype}")
+    outside = indices[(indices < 0) | (indices >= size)]
+    if outside.size:
+        raise ValueError(f"{what} {outside[0]} is outside 0..{size - 1}")

@@ -1,0 +1,1 @@
+"""Layers, each with its backward written out beside its forward."""

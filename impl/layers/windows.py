@@ -1,0 +1,58 @@
+"""The sliding window that convolution and pooling share.
+
+Images have the shape [N, C, H, W] outside, but lie in memory as [C, H, W, N]. With the batch
+innermost, every slice of a window is made of long runs, and a convolution is one matrix product.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from impl.arrays import Array, batch_first, batch_last
+
+Kernel = int | tuple[int, int]
+
+
+class Window:
+    """A kernel's size, stride and padding. Loops run over its cells, never over pixels."""
+
+    def __init__(self, kernel: Kernel, stride: int | None, padding: int) -> None:
+        self.size = (kernel[0], kernel[1]) if isinstance(kernel, tuple | list) else (kernel, kernel)
+        self.stride = self.size if stride is None else (stride, stride)
+        self.padding = padding
+        self.area = self.size[0] * self.size[1]
+        if min(*self.size, *self.stride) < 1 or padding < 0:
+            raise ValueError(f"bad window: kernel {kernel}, stride {stride}, padding {padding}")
+
+    def gather(self, x: Array, fill: float = 0) -> list[Array]:
+        """x[N, C, H, W] -> for each cell of the kernel, what it sees: [C, H_out, W_out, N]."""
+        if x.ndim != 4 or any(np.add(x.shape[2:], 2 * self.padding) < self.size):
+            raise ValueError(f"a {self.size} window does not fit [N, C, H, W] = {list(x.shape)}")
+        if not self.padding:
+            return self._cells(np.ascontiguousarray(batch_last(x)))
+        padded, inside = self._canvas(x.shape, fill, x.dtype)
+        inside[...] = batch_last(x)
+        return self._cells(padded)
+
+    def scatter(self, gradients: Iterable[Array], x: Array) -> Array:
+        """The reverse of `gather(x)`: add each cell's gradient to the pixels that it saw."""
+        padded, inside = self._canvas(x.shape, 0, x.dtype)
+        for cell, gradient in zip(self._cells(padded), gradients, strict=True):
+            cell += gradient
+        return batch_first(inside)
+
+    def _canvas(self, shape: tuple[int, ...], fill: float, dtype: np.dtype) -> tuple[Array, Array]:
+        """A padded image [C, H + 2p, W + 2p, N], and a view of its inside."""
+        (batch, channels, height, width), pad = shape, self.padding
+        padded = np.full((channels, height + 2 * pad, width + 2 * pad, batch), fill, dtype)
+        return padded, padded[:, pad : pad + height, pad : pad + width]
+
+    def _cells(self, padded: Array) -> list[Array]:
+        (kernel_h, kernel_w), (stride_h, stride_w) = self.size, self.stride
+        # A window can start at this many rows and columns before it overhangs the edge.
+        rows, columns = padded.shape[1] - kernel_h + 1, padded.shape[2] - kernel_w + 1
+        return [
+            padded[:, i : i + rows : stride_h, j : j + columns : stride_w]
+            for i in range(kernel_h)
+            for j in range(kernel_w)
+        ]

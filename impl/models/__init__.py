@@ -1,0 +1,1 @@
+"""The four models, assembled from the layers."""

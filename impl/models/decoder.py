@@ -1,0 +1,135 @@
+"""A pre-norm transformer decoder: a language model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from impl.arrays import Array
+from impl.errors import InputError
+from impl.initializers import normal
+from impl.layers.activations import GELU, ReLU
+from impl.layers.attention import MultiHeadAttention
+from impl.layers.base import Layer
+from impl.layers.cache import KeyValueCache
+from impl.layers.containers import Residual, Sequential
+from impl.layers.dropout import Dropout
+from impl.layers.embedding import Embedding
+from impl.layers.linear import Linear
+from impl.layers.norms import LayerNorm
+from impl.layers.positions import LearnedPositions, SinusoidalPositions
+
+POSITIONS = ("none", "learned", "sinusoidal")
+ACTIVATIONS: dict[str, Callable[[], Layer]] = {
+    "relu": ReLU,
+    "gelu": GELU,
+    "gelu_tanh": partial(GELU, "tanh"),
+}
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    """Sizes and options. The defaults are those of the reference trainer."""
+
+    vocab: int = 256
+    context: int = 16
+    layers: int = 4
+    width: int = 32
+    heads: int = 4
+    hidden: int | None = None  # None stands for 4 × width
+    positions: str = "none"
+    activation: str = "relu"
+    bias: bool = False
+    tied: bool = False
+    dropout: float = 0.0
+    eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        for name in ("vocab", "context", "layers", "width", "heads", "hidden"):
+            size = getattr(self, name)
+            if (name, size) != ("hidden", None) and not (
+                isinstance(size, int | np.integer) and size > 0
+            ):
+                raise InputError(f"{name} must be a positive whole number, not {size!r}")
+        if self.width % self.heads:
+            raise InputError(f"a width of {self.width} cannot be divided among {self.heads} heads")
+        for name, choices in (("positions", POSITIONS), ("activation", tuple(ACTIVATIONS))):
+            choice = getattr(self, name)
+            if choice not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {choice!r}")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+
+
+class Decoder(Sequential):
+    """ids[B, T] -> logits[B, T, vocab]"""
+
+    def __init__(
+        self,
+        config: DecoderConfig = DecoderConfig(),
+        rng: np.random.Generator | None = None,
+        init_std: float = 0.02,
+    ) -> None:
+        self.config = config
+        width, hidden = config.width, config.hidden or 4 * config.width
+        rng = np.random.default_rng(rng)
+        init = partial(normal, std=init_std)
+
+        def dropout() -> dict[str, Layer]:
+            return {"dropout": Dropout(config.dropout, rng)} if config.dropout else {}
+
+        def block() -> Sequential:
+            return Sequential(
+                attention=Residual(
+                    norm=LayerNorm(width, config.eps),
+                    heads=MultiHeadAttention(
+                        width, config.heads, causal=True, bias=config.bias, rng=rng, init=init
+                    ),
+                    **dropout(),
+                ),
+                mlp=Residual(
+                    norm=LayerNorm(width, config.eps),
+                    up=Linear(width, hidden, config.bias, init, rng),
+                    activation=ACTIVATIONS[config.activation](),
+                    down=Linear(hidden, width, config.bias, init, rng),
+                    **dropout(),
+                ),
+            )
+
+        embedding = Embedding(config.vocab, width, rng, init)
+        positions: dict[str, Layer] = {}
+        if config.positions == "learned":
+            positions["positions"] = LearnedPositions(config.context, width, rng, init)
+        elif config.positions == "sinusoidal":
+            positions["positions"] = SinusoidalPositions()
+        blocks = Sequential(*(block() for _ in range(config.layers)))
+        if config.tied:
+            head = Linear(width, config.vocab, bias=False, init=lambda *_: embedding.weight.data)
+            head.weight = embedding.weight
+        else:
+            head = Linear(width, config.vocab, bias=False, init=init, rng=rng)
+        super().__init__(
+            embedding=embedding,
+            **positions,
+            **dropout(),
+            blocks=blocks,
+            norm=LayerNorm(width, config.eps),
+            head=head,
+        )
+
+    def start_cache(self) -> KeyValueCache:
+        """An empty cache with room for one context."""
+        return KeyValueCache(self.config.context)
+
+    def extend(self, ids: Array, cache: KeyValueCache) -> Array:
+        """Append ids[B, t] to the cached sequences; return the last position's logits[B, vocab]."""
+        count, room = ids.shape[1], cache.capacity - cache.length
+        if not 0 < count <= room:
+            raise ValueError(f"cannot add {count} tokens to a cache with room for {room}")
+        *body, head = self.layers.values()
+        x = ids
+        for layer in body:
+            x = layer.extend(x, cache)
+        cache.length += count
+        return head.forward(x[:, -1])
