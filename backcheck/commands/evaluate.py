@@ -1,0 +1,31 @@
+"""`backcheck evaluate`: score a trained model."""
+
+import argparse
+
+EXAMPLES = """examples:
+  backcheck evaluate cnn.safetensors --data mnist/
+  backcheck evaluate cnn.safetensors --data more-digits.csv --json scores.json
+  backcheck evaluate plays.safetensors --data sonnets.txt"""
+
+
+def register(subparsers: argparse._SubParsersAction) -> None:
+    parser = subparsers.add_parser(
+        "evaluate",
+        help="score a trained model on images or text",
+        description="Score a model. Of its own training data, only the held-out part counts.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file from `backcheck train`")
+    parser.add_argument(
+        "--data", required=True, metavar="PATH", help="a folder of images, a CSV file or a text"
+    )
+    parser.add_argument("--json", metavar="FILE", help="write the result here")
+
+
+def run(args: argparse.Namespace) -> int:
+    from impl.training import evaluate_checkpoint, summary
+
+    print(summary(evaluate_checkpoint(args.checkpoint, args.data, args.json)))
+    return 0

@@ -1,0 +1,50 @@
+"""`backcheck sample`: generate text from a language model."""
+
+import argparse
+
+EXAMPLES = """examples:
+  backcheck sample plays.safetensors --prompt "ROMEO:"
+  backcheck sample plays.safetensors --tokens 1000 --temperature 0.8 --top-p 0.95 --seed 1
+  backcheck sample distilbert/distilgpt2 --prompt "The sea is" --temperature 0"""
+
+
+def register(subparsers: argparse._SubParsersAction) -> None:
+    parser = subparsers.add_parser(
+        "sample",
+        help="generate text from a language model",
+        description="Print a prompt and a model's continuation of it.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add(
+        "checkpoint",
+        metavar="CHECKPOINT",
+        help="from `train text`, a weights.bin, or a GPT-2 folder or owner/name on the Hub",
+    )
+    add("--prompt", default="", metavar="TEXT", help="the text to continue (default: none)")
+    add("--tokens", type=int, default=200, metavar="N", help="how many to draw (default: 200)")
+    add("--temperature", type=float, default=1.0, metavar="X", help="0 is greedy (default: 1)")
+    add("--top-k", type=int, metavar="N", help="draw from the N likeliest tokens only")
+    add("--top-p", type=float, metavar="X", help="draw from the likeliest that add up to X only")
+    add("--seed", type=int, metavar="N", help="for the same text every time (default: a new one)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from impl.terminal import plain
+    from impl.training import load_language_model
+
+    pieces = load_language_model(args.checkpoint).sample(
+        args.prompt,
+        args.tokens,
+        temperature=args.temperature,
+        top_k=args.top_k,
+        top_p=args.top_p,
+        seed=args.seed,
+    )
+    print(plain(args.prompt, keep="\n\t"), end="")
+    for piece in pieces:
+        print(plain(piece, keep="\n\t"), end="", flush=True)
+    print()
+    return 0

@@ -1,0 +1,131 @@
+"""Finding and checking labelled images: a folder of IDX or CSV files, or one CSV file."""
+
+import math
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from impl.data.batching import split
+from impl.data.idx import read_idx
+from impl.data.image_csv import NoLabels, read_csv
+from impl.data.limits import MAX_CLASSES
+from impl.errors import InputError
+
+Part = Literal["train", "test"]
+PART_NAMES = {"train": "train", "test": "(t10k|test)"}
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    images: np.ndarray  # uint8 [N, H, W]
+    labels: np.ndarray  # int64 [N]
+    files: tuple[Path, ...]  # the first holds the images, the last the labels
+    name: str
+
+    def fingerprint(self) -> int:
+        return zlib.crc32(self.labels.astype("<i8").data, zlib.crc32(self.images.data))
+
+    def hold_out(self) -> tuple["ImageSet", "ImageSet"]:
+        """(nine tenths, one tenth): always the same ones, whatever the seed of a run."""
+        rest, tenth = split(self.images, self.labels, 0.1, np.random.default_rng(0))
+        return (
+            ImageSet(*rest, self.files, self.name),
+            ImageSet(*tenth, self.files, f"a held-out tenth of {self.name}"),
+        )
+
+    def require(self, size: tuple[int, ...], classes: int) -> None:
+        """Refuse images or labels that a model of this size and these classes cannot score."""
+        if self.images.shape[1:] != size:
+            height, width = self.images.shape[1:]
+            raise InputError(
+                f"{self.files[0]}: images of {height} x {width} pixels, "
+                f"but the training images have {size[0]} x {size[1]}"
+            )
+        if self.labels.max() >= classes:
+            raise InputError(
+                f"{self.files[-1]}: has the label {self.labels.max()}, "
+                f"but the training labels end at {classes - 1}"
+            )
+
+
+def read_training_set(data: Path) -> ImageSet:
+    found = _read_part(data, "train") if data.is_dir() else _from_csv(data)
+    if found is None:
+        raise InputError(
+            f"{data}: no training images; expected train-images-idx3-ubyte and "
+            'train-labels-idx1-ubyte (gzipped or not), or a .csv file with "train" in its name'
+        )
+    return found
+
+
+def read_test_set(data: Path) -> ImageSet | None:
+    """None where `data` has no test images with labels."""
+    try:
+        return _read_part(data, "test") if data.is_dir() else None
+    except NoLabels:
+        return None
+
+
+def _read_part(folder: Path, part: Part) -> ImageSet | None:
+    name = PART_NAMES[part]
+    images = _find(folder, rf"{name}[-_.]images[-_.]idx3[-_.]ubyte(\.gz)?")
+    labels = _find(folder, rf"{name}[-_.]labels[-_.]idx1[-_.]ubyte(\.gz)?")
+    if images and labels:
+        return _from_idx(images[0], labels[0])  # several are one file, packed and unpacked
+    if images or labels:
+        missing = "labels-idx1" if images else "images-idx3"
+        raise InputError(f"{(images or labels)[0]}: no matching {missing}-ubyte file beside it")
+
+    tables = _find(folder, rf"(?![.~])(.*[^a-z])?{name}(ing)?([^a-z].*)?\.csv")
+    if len(tables) > 1:
+        names = ", ".join(path.name for path in tables)
+        raise InputError(f"{folder}: more than one {part} file ({names}); keep one of them there")
+    return _from_csv(tables[0]) if tables else None
+
+
+def _find(folder: Path, pattern: str) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if re.fullmatch(pattern, path.name, re.IGNORECASE) and not path.is_dir()
+    )
+
+
+def _from_idx(images_path: Path, labels_path: Path) -> ImageSet:
+    images, labels = read_idx(images_path), read_idx(labels_path)
+    for path, array, rank, kind in (
+        (images_path, images, 3, "images"),
+        (labels_path, labels, 1, "labels"),
+    ):
+        if array.ndim != rank:
+            raise InputError(
+                f"{path}: expected {kind}, of rank {rank}, but found shape {array.shape}; "
+                "are the image and label files swapped?"
+            )
+    if images.dtype != np.uint8:
+        raise InputError(f"{images_path}: pixels are {images.dtype}; expected unsigned bytes")
+    if labels.dtype.kind == "f" or labels.min() < 0 or int(labels.max()) >= MAX_CLASSES:
+        raise InputError(f"{labels_path}: labels must be integers from 0 to {MAX_CLASSES - 1}")
+    if len(images) != len(labels):
+        raise InputError(
+            f"{images_path} has {len(images):,} images, "
+            f"but {labels_path} has {len(labels):,} labels"
+        )
+    return ImageSet(images, labels.astype(np.int64), (images_path, labels_path), images_path.name)
+
+
+def _from_csv(path: Path) -> ImageSet:
+    if "ubyte" in path.name:
+        raise InputError(f"{path}: IDX files come in pairs; give the folder that holds them")
+    pixels, labels = read_csv(path)
+    side = math.isqrt(pixels.shape[1])
+    if side * side != pixels.shape[1]:
+        raise InputError(
+            f"{path}: {pixels.shape[1]} columns beside the label do not make a square image; "
+            "is the label missing, or is there a column of row numbers?"
+        )
+    return ImageSet(pixels.reshape(-1, side, side), labels, (path,), path.name)

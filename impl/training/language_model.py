@@ -1,0 +1,43 @@
+"""A decoder together with its tokenizer: text in, text out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from impl import CrossEntropy, Decoder
+from impl.data.tokens import TokenFile, evaluation_sequences
+from impl.errors import InputError
+from impl.sampling import generate
+from impl.tokenizer import Tokenizer, decode_lazily
+from impl.training.evaluation import evaluate
+
+SCORING_TOKENS = 768  # in one batch
+MOST_SCORED_TOKENS = 2**20
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    decoder: Decoder
+    tokenizer: Tokenizer
+
+    def sample(self, prompt: str = "", tokens: int = 200, **options: Any) -> Iterator[str]:
+        """The continuation of `prompt`, piece by piece. `options` are those of `generate`."""
+        try:
+            ids = self.tokenizer.encode(prompt.replace("\r\n", "\n")).tolist()
+        except InputError as error:
+            raise InputError(f"the prompt has {error}") from None
+        drawn = generate(self.decoder, ids or [self.tokenizer.start], tokens, **options)
+        return decode_lazily(self.tokenizer, takewhile(lambda id: id != self.tokenizer.end, drawn))
+
+    def score(self, tokens: TokenFile, span: range) -> float:
+        """The loss in nats per token."""
+        context = self.decoder.config.context
+        batch_size = max(SCORING_TOKENS // context, 1)
+        sequences = evaluation_sequences(tokens, span, context, batch_size, MOST_SCORED_TOKENS)
+        return evaluate(self.decoder, CrossEntropy(), sequences)
+
+    def test(self, tokens: TokenFile, source: str) -> dict[str, Any]:
+        """The final figures, under their names in a result file."""
+        loss = self.score(tokens, range(len(tokens)))
+        return {"val_loss": loss, "tokens": len(tokens), "source": source}

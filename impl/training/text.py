@@ -1,0 +1,104 @@
+"""Training a language model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from impl import Decoder, DecoderConfig
+from impl.data import Batch
+from impl.data.corpus import Corpus
+from impl.data.tokens import TokenFile, training_sequences
+from impl.errors import InputError
+from impl.tokenizer import BpeTokenizer, CharTokenizer, Tokenizer, tokenizer_from_json
+from impl.training.language_model import LanguageModel
+from impl.training.run import Run
+from impl.training.settings import TextSettings
+
+VALIDATION_SHARE = 0.02
+MOST_VALIDATION_TOKENS = 2**15
+INIT_STD = 0.04
+MAX_GRADIENT_NORM = 1.0
+
+
+def train_text(data: str | Path, run: Run, **options: Any) -> dict[str, Any]:
+    """Train a decoder on a UTF-8 text file. `options` are TextSettings.
+
+    Returns the loss on the last tenth of the text, the settings and the history. That tenth is
+    scored once, at the end; the validation along the way uses the start of the text.
+    """
+    corpus = Corpus(data)
+    settings, metadata = run.prepare(
+        "text", TextSettings, options, [corpus.path], corpus.fingerprint
+    )
+    if run.resume:
+        tokenizer = tokenizer_from_json(metadata["tokenizer"])
+    else:
+        tokenizer = _train_tokenizer(corpus, settings)
+        settings.require_fit(tokenizer.vocab)
+        config = _decoder_config(settings, tokenizer.vocab)
+        metadata |= {"tokenizer": tokenizer.to_json(), "model": asdict(config)}
+
+    with ExitStack() as files:
+        # Beside the checkpoint, since the system's temporary folder is often held in memory.
+        tokens, held_out = (
+            files.enter_context(
+                TokenFile(map(tokenizer.encode, pieces), tokenizer.vocab, Path(run.out).parent)
+            )
+            for pieces in (
+                corpus.pieces(stop=corpus.held_out_start),
+                corpus.pieces(start=corpus.held_out_start),
+            )
+        )
+        sequence = settings.context + 1
+        if len(tokens) < 2 * sequence or len(held_out) < 2:
+            raise InputError(
+                f"{data}: the text is too short: {len(tokens) + len(held_out)} tokens, and "
+                f"--context {settings.context} needs about {max(2 * sequence * 10 // 9 + 1, 20)}"
+            )
+        cut = max(min(int(VALIDATION_SHARE * len(tokens)), MOST_VALIDATION_TOKENS), sequence)
+        rng = np.random.default_rng(settings.seed)
+        decoder = Decoder(DecoderConfig(**metadata["model"]), rng, INIT_STD)
+        model = LanguageModel(decoder, tokenizer)
+
+        def batches_from(first: int) -> Iterator[Batch]:
+            span, steps = range(cut, len(tokens)), range(first, settings.steps)
+            return training_sequences(
+                tokens, span, settings.context, settings.batch_size, steps, settings.seed
+            )
+
+        history = run.train(
+            decoder,
+            settings,
+            metadata,
+            batches_from=batches_from,
+            validate=lambda: {"validation_loss": model.score(tokens, range(cut))},
+            steps=settings.steps,
+            save_every=settings.save_every,
+            max_norm=MAX_GRADIENT_NORM,
+        )
+        scores = model.test(held_out, corpus.held_out_name)
+    return run.finish(scores, settings, history)
+
+
+def _train_tokenizer(corpus: Corpus, settings: TextSettings) -> Tokenizer:
+    if settings.tokenizer == "bpe":
+        return BpeTokenizer.train(corpus.pieces(stop=corpus.held_out_start), settings.vocab)
+    # The alphabet alone comes from the whole text: a character with no token cannot be scored.
+    return CharTokenizer.train(corpus.pieces())
+
+
+def _decoder_config(settings: TextSettings, vocab: int) -> DecoderConfig:
+    return DecoderConfig(
+        vocab=vocab,
+        context=settings.context,
+        layers=settings.layers,
+        width=settings.width,
+        heads=settings.heads,
+        positions="learned",
+        activation="gelu_tanh",
+        dropout=settings.dropout,
+    )

@@ -1,0 +1,107 @@
+"""Opening and scoring trained models."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from impl import Decoder, DecoderConfig, load_weights_bin
+from impl.checkpoint import Checkpoint, read_checkpoint
+from impl.data.corpus import Corpus
+from impl.data.image_sets import read_test_set, read_training_set
+from impl.data.tokens import TokenFile
+from impl.errors import InputError
+from impl.pretrained import load_gpt2
+from impl.tokenizer import CharTokenizer, tokenizer_from_json
+from impl.training.classifier import Classifier
+from impl.training.language_model import LanguageModel
+from impl.training.outputs import check_outputs, write_result
+
+FILE_SUFFIXES = {".safetensors", ".ckpt", ".bin", ".pt", ".st"}
+
+
+def read_trained(path: str | Path, task: str | None = None) -> Checkpoint:
+    """A checkpoint of `backcheck train`, whose metadata says how to build its model."""
+    checkpoint = read_checkpoint(path)
+    found = checkpoint.metadata.get("task")
+    if found not in ("images", "text") or "model" not in checkpoint.metadata:
+        raise InputError(f"{path}: not written by `backcheck train`, so its model is unknown")
+    if task not in (None, found):
+        raise InputError(f"{path}: this model was trained on {found}, not on {task}")
+    return checkpoint
+
+
+def load_classifier(path: str | Path) -> Classifier:
+    return _classifier(read_trained(path, "images"))
+
+
+def load_language_model(source: str | Path) -> LanguageModel:
+    """Open a checkpoint, a weights.bin, a GPT-2 folder, or GPT-2 by its "owner/name" on the Hub."""
+    path = Path(source)
+    if path.is_dir() or _is_hub_name(str(source)):
+        return LanguageModel(*load_gpt2(source))
+    try:
+        checkpoint = read_trained(path, "text")
+    except InputError:
+        if path.name != "weights.bin":
+            raise
+        decoder = Decoder(DecoderConfig())
+        load_weights_bin(decoder, path)
+        return LanguageModel(decoder, CharTokenizer(bytes(range(256)).decode("latin-1")))
+    return _language_model(checkpoint)
+
+
+def evaluate_checkpoint(
+    path: str | Path, data: str | Path, json: str | Path | None = None
+) -> dict[str, Any]:
+    """Score a model on `data`. Of its own training data, only the held-out part counts."""
+    checkpoint = read_trained(path)
+    score = _score_images if checkpoint.metadata["task"] == "images" else _score_text
+    result = score(checkpoint, Path(data), json)
+    write_result(result, json)
+    return result
+
+
+def _score_images(checkpoint: Checkpoint, data: Path, json: str | Path | None) -> dict[str, Any]:
+    if (test := read_test_set(data)) is None:
+        test = read_training_set(data)
+        if test.fingerprint() == checkpoint.metadata["data"]:
+            _, test = test.hold_out()
+    check_outputs([json], [checkpoint.path, *test.files])
+    return _classifier(checkpoint).test(test)
+
+
+def _score_text(checkpoint: Checkpoint, data: Path, json: str | Path | None) -> dict[str, Any]:
+    model, corpus = _language_model(checkpoint), Corpus(data)
+    check_outputs([json], [checkpoint.path, data])
+    trained_on = corpus.fingerprint == checkpoint.metadata["data"]
+    start, source = (corpus.held_out_start, corpus.held_out_name) if trained_on else (0, data.name)
+    try:
+        tokens = TokenFile(map(model.tokenizer.encode, corpus.pieces(start)), model.tokenizer.vocab)
+    except InputError as error:
+        raise InputError(f"{data}: {error}") from None
+    with tokens:
+        if len(tokens) < 2:
+            raise InputError(f"{data}: the text is too short: scoring needs 2 tokens")
+        return model.test(tokens, source)
+
+
+def _classifier(checkpoint: Checkpoint) -> Classifier:
+    classifier = Classifier(checkpoint.metadata["model"])
+    checkpoint.restore(classifier.model)
+    return classifier
+
+
+def _language_model(checkpoint: Checkpoint) -> LanguageModel:
+    decoder = Decoder(DecoderConfig(**checkpoint.metadata["model"]))
+    checkpoint.restore(decoder)
+    return LanguageModel(decoder, tokenizer_from_json(checkpoint.metadata["tokenizer"]))
+
+
+def _is_hub_name(source: str) -> bool:
+    """A mistyped path must not be sent to the network, so nothing that looks like one counts."""
+    path = Path(source)
+    return (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII) is not None
+        and not path.parent.exists()
+        and path.suffix not in FILE_SUFFIXES
+    )
