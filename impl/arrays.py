@@ -16,14 +16,28 @@ def constant(length: int, value: float, dtype: DTypeLike) -> Array:
     return vector
 
 
-def as_rows(x: Array) -> Array:
+def is_tall(rows: int, columns: int) -> bool:
+    """Whether a matrix is best kept column by column: NumPy pays for each short run of memory."""
+    return columns <= 32 and rows >= 512
+
+
+def as_rows(x: Array, dtype: DTypeLike) -> Array:
     """[..., D] -> [N, D]"""
-    return x.reshape(-1, x.shape[-1])
+    rows = x.reshape(-1, x.shape[-1])
+    return np.asarray(rows, dtype, "F" if is_tall(*rows.shape) else "K")
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """a[M, K] b[K, N], by the quickest call for its size."""
+    rows, columns = len(a), b.shape[1]
+    if rows * columns <= 8192:
+        return a.dot(b)  # starts in half the time of @, but clears its output first
+    return np.matmul(a, b, order="F" if is_tall(rows, columns) else "C")
 
 
 def column_sums(rows: Array) -> Array:
     """[N, D] -> [D]"""
-    return constant(len(rows), 1, rows.dtype) @ rows
+    return constant(len(rows), 1, rows.dtype).dot(rows)
 
 
 def batch_last(x: Array) -> Array:

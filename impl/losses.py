@@ -77,7 +77,7 @@ class CrossEntropy(Loss):
         if target.shape != prediction.shape[:-1]:
             raise ValueError(f"the logits have shape {prediction.shape}, the target {target.shape}")
         self.shape = prediction.shape
-        logits, target = as_rows(prediction), target.ravel()
+        logits, target = as_rows(prediction, prediction.dtype), target.ravel()
         self.counted = target != self.ignore_index
         (rows,) = self.counted.nonzero()
         self.answers = rows, target[rows]

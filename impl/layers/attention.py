@@ -28,56 +28,71 @@ class Attention(Layer):
         self, q: Array, k: Array, v: Array, mask: Array | None = None, start: int = 0
     ) -> Array:
         """`mask` is True where a query may see a key. `start` is the first query's position."""
-        queries, keys = q.shape[2], k.shape[2]
+        (batch, heads, queries, depth), keys = q.shape, k.shape[2]
         if mask is not None:
             if mask.dtype != bool:
                 raise TypeError(f"the attention mask must be boolean, not {mask.dtype}")
-            hidden = np.broadcast_to(~mask, (*q.shape[:3], keys)).transpose(3, 0, 1, 2)
-        self.scale = q.shape[3] ** -0.5
+            hidden = np.broadcast_to(~mask, (batch, heads, queries, keys))
+        self.tiny = batch * heads >= 64 and queries * keys * depth <= 256
+        if self.tiny:
+            q, k, v = map(np.asfortranarray, (q, k, v))
+        self.scale = depth**-0.5
         self.q, self.k, self.v = q * self.scale, k, v
         self.blocks = []
-        y = np.empty_like(q, shape=(*q.shape[:3], v.shape[3]))
+        y = np.empty_like(q, shape=(batch, heads, queries, v.shape[3]))
         for first in range(0, queries, QUERY_BLOCK):
-            rows = slice(first, min(first + QUERY_BLOCK, queries))
-            seen = slice(start + rows.stop if self.causal else keys)
-            scores = _dot_products(k[:, :, seen], self.q[:, :, rows])
+            rows = slice(first, first + QUERY_BLOCK)
+            seen = slice(start + rows.stop if self.causal and rows.stop < queries else keys)
+            scores = self._scores(self.q[:, :, rows], k[:, :, seen])
             if self.causal:
-                diagonal = scores[start + first :]
-                diagonal += _causal_bias(len(diagonal), rows.stop - first, q.dtype)
+                diagonal = scores[..., start + first :]
+                diagonal += _causal_bias(diagonal.shape[2:], q.dtype)
             if mask is not None:
-                np.copyto(scores, -np.inf, where=hidden[seen, :, :, rows])
-            p = softmax_in_place(scores, axis=0)
-            np.matmul(p.transpose(1, 2, 3, 0), v[:, :, seen], out=y[:, :, rows])
+                np.copyto(scores, -np.inf, where=hidden[:, :, rows, seen])
+            p = softmax_in_place(scores)
+            self._product(p, v[:, :, seen], out=y[:, :, rows])
             self.blocks.append((rows, seen, p))
         return y
 
     # dv = pᵀ dy,  dp = dy vᵀ,  ds = p (dp - Σ dp p),  dq = ds k / √d,  dk = dsᵀ q / √d
     def backward(self, dy: Array) -> tuple[Array, Array, Array]:
         q, k, v = self.q, self.k, self.v
-        dq, dk, dv = np.empty_like(q), np.zeros(k.shape, k.dtype), np.zeros(v.shape, v.dtype)
-        for rows, seen, p in self.blocks:
-            dv[:, :, seen] += p.transpose(1, 2, 0, 3) @ dy[:, :, rows]
-            ds = _dot_products(v[:, :, seen], dy[:, :, rows])
-            ds -= np.einsum("kbhq,kbhq->bhq", ds, p)
+        if self.tiny:
+            dy = np.asfortranarray(dy)
+        dq, dk, dv = np.empty_like(q), np.empty_like(k), np.empty_like(v)
+        for rows, seen, p in reversed(self.blocks):
+            ds = self._scores(dy[:, :, rows], v[:, :, seen])
+            ds -= np.einsum("bhqk,bhqk->bhq", ds, p)[..., None]
             ds *= p
-            np.matmul(ds.transpose(1, 2, 3, 0), k[:, :, seen], out=dq[:, :, rows])
-            dk[:, :, seen] += ds.transpose(1, 2, 0, 3) @ q[:, :, rows]
+            self._product(ds, k[:, :, seen], out=dq[:, :, rows])
+            if rows.stop >= q.shape[2]:  # the last block saw every key, so it starts the sums
+                self._product(ds.mT, q[:, :, rows], out=dk)
+                self._product(p.mT, dy[:, :, rows], out=dv)
+            else:
+                dk[:, :, seen] += self._product(ds.mT, q[:, :, rows])
+                dv[:, :, seen] += self._product(p.mT, dy[:, :, rows])
         dq *= self.scale
         return dq, dk, dv
 
+    # a[B, H, i, j] b[B, H, j, k]. `matmul` makes one BLAS call for each of the B·H matrices. Many
+    # tiny ones are kept in Fortran order instead, where einsum's inner loop runs along the batch.
+    def _product(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        if self.tiny:
+            return np.einsum("bhij,bhjk->bhik", a, b, out=out, order="F")
+        return np.matmul(a, b, out=out)
 
-# keys[B, H, Tk, d], queries[B, H, Tq, d] -> [Tk, B, H, Tq]
-# With the keys outermost, softmax works on long contiguous rows however short the sequence is.
-def _dot_products(keys: Array, queries: Array) -> Array:
-    products = np.empty((keys.shape[2], *queries.shape[:3]), keys.dtype)
-    np.matmul(keys, queries.swapaxes(2, 3), out=products.transpose(1, 2, 0, 3))
-    return products
+    # q kᵀ [B, H, Tq, Tk], with the keys outermost in memory: softmax then works on long runs
+    def _scores(self, q: Array, k: Array) -> Array:
+        if self.tiny:
+            return self._product(q, k.mT)
+        memory = np.empty((k.shape[2], *q.shape[:3]), q.dtype)
+        return self._product(q, k.mT, out=memory.transpose(1, 2, 3, 0))
 
 
-# [Tk, 1, 1, Tq]: -∞ where the key comes after the query, else 0
+# [Tq, Tk]: -∞ where the key comes after the query, else 0
 @lru_cache(maxsize=16)
-def _causal_bias(keys: int, queries: int, dtype: np.dtype) -> Array:
-    return np.tril(np.full((keys, queries), -np.inf, dtype), -1)[:, None, None]
+def _causal_bias(shape: tuple[int, int], dtype: np.dtype) -> Array:
+    return np.asfortranarray(np.triu(np.full(shape, -np.inf, dtype), 1))
 
 
 class MultiHeadAttention(Layer):
@@ -100,13 +115,16 @@ class MultiHeadAttention(Layer):
         self.out = Linear(width, width, bias, init, rng)
 
     def forward(self, x: Array, mask: Array | None = None) -> Array:
-        q, k, v = self._split_heads(self.qkv.forward(x), parts=3)
+        self.projected = self.qkv.forward(x)
+        q, k, v = self._split_heads(self.projected, parts=3)
         return self.out.forward(self._merge_heads(self.attention.forward(q, k, v, mask)))
 
     def backward(self, dy: Array) -> Array:
-        (dheads,) = self._split_heads(self.out.backward(dy), parts=1)
-        dqkv = np.concatenate([d.swapaxes(1, 2) for d in self.attention.backward(dheads)], axis=2)
-        return self.qkv.backward(dqkv.reshape(*dy.shape[:2], -1))
+        dheads = self._split_heads(self.out.backward(dy), parts=1)[0]
+        dprojected = np.empty_like(self.projected)
+        parts = self._split_heads(dprojected, parts=3)
+        parts[0], parts[1], parts[2] = self.attention.backward(dheads)
+        return self.qkv.backward(dprojected)
 
     def extend(self, x: Array, cache: KeyValueCache) -> Array:
         q, k, v = self._split_heads(self.qkv.forward(x), parts=3)
@@ -114,7 +132,7 @@ class MultiHeadAttention(Layer):
         y = self.attention.forward(q, k, v, start=cache.length)
         return self.out.forward(self._merge_heads(y))
 
-    # [B, T, parts·H·d] -> [parts, B, H, T, d]
+    # [B, T, parts·H·d] -> [parts, B, H, T, d], as a view
     def _split_heads(self, x: Array, parts: int) -> Array:
         batch, length, _ = x.shape
         return x.reshape(batch, length, parts, self.heads, -1).transpose(2, 0, 3, 1, 4)

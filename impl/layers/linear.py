@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from impl.arrays import Array, as_rows, column_sums
+from impl.arrays import Array, as_rows, column_sums, matmul
 from impl.initializers import Initializer, he
 from impl.layers.base import Layer
 from impl.parameter import Parameter
@@ -22,21 +22,21 @@ class Linear(Layer):
 
     # x[..., in], W[out, in] -> y[..., out] = x Wᵀ + b
     def forward(self, x: Array) -> Array:
-        self.x = np.asarray(x, self.weight.data.dtype)
-        y = as_rows(self.x) @ self.weight.data.T
+        weight = self.weight.data
+        self.shape, self.rows = x.shape, as_rows(x, weight.dtype)
+        y = matmul(self.rows, weight.T)
         if self.bias is not None:
             y += self.bias.data
-        return y.reshape(*x.shape[:-1], y.shape[1])
+        return y.reshape(self.shape[:-1] + weight.shape[:1])
 
     # dx = dy W
     def backward(self, dy: Array) -> Array:
-        dy = as_rows(np.asarray(dy, self.x.dtype))
+        dy = as_rows(dy, self.rows.dtype)
         self.add_gradients(dy)
-        return (dy @ self.weight.data).reshape(self.x.shape)
+        return matmul(dy, self.weight.data).reshape(self.shape)
 
-    # dW = dyᵀ x,  db = dy summed over the rows
+    # dy[N, out] -> dW = dyᵀ x,  db = dy summed over the rows
     def add_gradients(self, dy: Array) -> None:
-        dy = as_rows(dy)
-        self.weight.grad += dy.T @ as_rows(self.x)
+        self.weight.grad += matmul(dy.T, self.rows)
         if self.bias is not None:
             self.bias.grad += column_sums(dy)

@@ -16,11 +16,11 @@ class LayerNorm(Layer):
     # x[..., D] -> y = x̂ w + b,  x̂ = (x - mean) / √(var + eps), over the last axis
     def forward(self, x: Array) -> Array:
         weight = self.weight.data
-        rows = as_rows(np.asarray(x, weight.dtype))
+        rows = as_rows(x, weight.dtype)
         average = constant(len(weight), 1 / len(weight), weight.dtype)
-        x_hat = rows - (rows @ average)[:, None]
+        x_hat = rows - rows.dot(average)[:, None]
         y = x_hat * x_hat
-        self.inverse_std = ((y @ average + self.eps) ** -0.5)[:, None]
+        self.inverse_std = ((y.dot(average) + self.eps) ** -0.5)[:, None]
         x_hat *= self.inverse_std
         self.x_hat = x_hat
         np.multiply(x_hat, weight, out=y)
@@ -31,14 +31,14 @@ class LayerNorm(Layer):
     # dx = (dy w - mean(dy w) - x̂ mean(dy w x̂)) / √(var + eps)
     def backward(self, dy: Array) -> Array:
         weight, x_hat = self.weight.data, self.x_hat
-        rows = as_rows(np.asarray(dy, weight.dtype))
+        rows = as_rows(dy, weight.dtype)
         product = rows * x_hat
         self.weight.grad += column_sums(product)
         self.bias.grad += column_sums(rows)
         weighted_average = weight / len(weight)
         dx = rows * weight
-        dx -= (rows @ weighted_average)[:, None]
-        dx -= np.multiply(x_hat, (product @ weighted_average)[:, None], out=product)
+        dx -= rows.dot(weighted_average)[:, None]
+        dx -= np.multiply(x_hat, product.dot(weighted_average)[:, None], out=product)
         dx *= self.inverse_std
         return dx.reshape(dy.shape)
 
