@@ -1,0 +1,18 @@
+"""The classic wrong formulas of each operation, for the diagnosis to try against the numbers."""
+
+from oracle.mistakes import (
+    activations,
+    attention,
+    dense,
+    losses,
+    norms,
+    training,
+    windows,
+)
+from oracle.mistakes.mistake import Mistake
+
+MISTAKES: dict[str, list[Mistake]] = {
+    op: mistakes
+    for family in (activations, attention, dense, losses, norms, training, windows)
+    for op, mistakes in family.MISTAKES.items()
+}

@@ -1,0 +1,194 @@
+import math
+
+import torch
+from torch import Tensor
+
+from oracle.mistakes.mistake import Given, Mistake, backward, forward
+
+ROOT = math.sqrt(2 / math.pi)
+
+
+def elementwise(*own: Mistake) -> list[Mistake]:
+    return [
+        *own,
+        backward("dy is passed through unchanged: the derivative is left out", x=lambda c: c.dy),
+        backward(
+            "backward returns the local derivative and ignores the upstream gradient dy",
+            x=lambda c: c.grad("x", dy=torch.ones_like(c.x)),
+        ),
+        backward("the derivative is taken at the output y, not at x", x=lambda c: c.grad("x", x=c.y)),
+        backward("the derivative is taken at dy, not at x", x=lambda c: c.grad("x", x=c.dy)),
+        backward("dy is multiplied by the output, not by the derivative", x=lambda c: c.dy * c.y),
+        backward("the activation itself is applied to dy", x=lambda c: c.right(x=c.dy)),
+        forward("the activation is not applied: the output is the input", lambda c: c.x + 0),
+    ]
+
+
+def cdf(x: Tensor) -> Tensor:
+    return 0.5 * (1 + torch.erf(x / math.sqrt(2)))
+
+
+def tanh_form(x: Tensor, root: float = ROOT, cubic: float = 0.044715, power: int = 3) -> Tensor:
+    return torch.tanh(root * (x + cubic * x**power))
+
+
+def tanh_form_dx(c: Given, inner_slope: Tensor | float, squared: bool = True) -> Tensor:
+    t = tanh_form(c.x)
+    sech = 1 - t * t if squared else (1 - t * t).sqrt()
+    return c.dy * 0.5 * (1 + t + c.x * sech * inner_slope)
+
+
+def tanh_slope(c: Given) -> Tensor:
+    return ROOT * (1 + 3 * 0.044715 * c.x**2)
+
+
+GELU = elementwise(
+    backward("the x·pdf(x) term is missing from the derivative", x=lambda c: c.dy * cdf(c.x)),
+    backward(
+        "the cdf(x) term is missing from the derivative", x=lambda c: c.grad("x") - c.dy * cdf(c.x)
+    ),
+    backward(
+        "the density in the derivative lacks its factor 1/sqrt(2π)",
+        x=lambda c: c.dy * (cdf(c.x) + c.x * torch.exp(-(c.x**2) / 2)),
+    ),
+    backward(
+        "the density in the derivative is exp(-x²), not exp(-x²/2)",
+        x=lambda c: c.dy * (cdf(c.x) + c.x * torch.exp(-(c.x**2)) / math.sqrt(2 * math.pi)),
+    ),
+    backward(
+        "the density in the derivative is not multiplied by x",
+        x=lambda c: c.dy * (cdf(c.x) + torch.exp(-(c.x**2) / 2) / math.sqrt(2 * math.pi)),
+    ),
+    backward("the sech² term is missing from the derivative", x=lambda c: tanh_form_dx(c, 0)),
+    backward(
+        "the derivative of the cubic term lacks its factor 3",
+        x=lambda c: tanh_form_dx(c, ROOT * (1 + 0.044715 * c.x**2)),
+    ),
+    backward("the derivative leaves out the cubic term", x=lambda c: tanh_form_dx(c, ROOT)),
+    backward(
+        "the derivative lacks the factor sqrt(2/π)", x=lambda c: tanh_form_dx(c, tanh_slope(c) / ROOT)
+    ),
+    backward(
+        "the derivative has sech where it needs sech²",
+        x=lambda c: tanh_form_dx(c, tanh_slope(c), squared=False),
+    ),
+    forward("erf is taken of x, not of x/sqrt(2)", lambda c: 0.5 * c.x * (1 + torch.erf(c.x))),
+    forward("it is the sigmoid approximation x·σ(1.702x)", lambda c: c.x * (1.702 * c.x).sigmoid()),
+    forward("the tanh form lacks its cubic term", lambda c: c.x * (1 + tanh_form(c.x, cubic=0)) / 2),
+    forward("the tanh form has x² for x³", lambda c: c.x * (1 + tanh_form(c.x, power=2)) / 2),
+    *(
+        forward(
+            f"the tanh form has {typo} for 0.044715",
+            lambda c, typo=typo: c.x * (1 + tanh_form(c.x, cubic=typo)) / 2,  # type: ignore[misc]
+        )
+        for typo in (0.44715, 0.04715, 0.0044715)
+    ),
+    forward(
+        "the tanh form has 2/π for sqrt(2/π)",
+        lambda c: c.x * (1 + tanh_form(c.x, root=2 / math.pi)) / 2,
+    ),
+)
+
+
+def normalized(e: Tensor) -> Tensor:
+    return e / e.sum(-1, keepdim=True)
+
+
+def shifted_exp(x: Tensor) -> Tensor:
+    return (x - x.amax(-1, keepdim=True)).exp()
+
+
+MISTAKES = {
+    "relu": elementwise(
+        backward(
+            "the ReLU mask is not applied, so dx = dy (a gate y >= 0 is always open)",
+            x=lambda c: c.dy,
+        ),
+        backward("the ReLU mask is inverted", x=lambda c: c.dy * (c.x <= 0)),
+        backward("the mask is taken from the sign of dy, not of x", x=lambda c: c.dy.relu()),
+        forward("negative inputs leak with slope 0.01", lambda c: torch.maximum(c.x, 0.01 * c.x)),
+        forward("the output is capped at 6", lambda c: c.x.clamp(0, 6)),
+    ),
+    "tanh": elementwise(
+        backward("the derivative is 1 - x², not 1 - tanh(x)²", x=lambda c: c.dy * (1 - c.x**2)),
+        backward("the derivative is 1 - y: the square is missing", x=lambda c: c.dy * (1 - c.y)),
+        backward("the derivative is (1 - y)², not 1 - y²", x=lambda c: c.dy * (1 - c.y) ** 2),
+        backward("the derivative is 1 + y², not 1 - y²", x=lambda c: c.dy * (1 + c.y**2)),
+        backward("the derivative is the sigmoid's, y(1 - y)", x=lambda c: c.dy * c.y * (1 - c.y)),
+        forward(
+            "exp overflows in (e^x - e^-x) / (e^x + e^-x)",
+            lambda c: (c.x.exp() - (-c.x).exp()) / (c.x.exp() + (-c.x).exp()),
+        ),
+    ),
+    "sigmoid": elementwise(
+        forward("the exponent has the wrong sign: 1/(1 + exp(x))", lambda c: (-c.x).sigmoid()),
+        forward("exp overflows in e^x / (1 + e^x)", lambda c: c.x.exp() / (1 + c.x.exp())),
+        backward("the derivative is x(1 - x), not y(1 - y)", x=lambda c: c.dy * c.x * (1 - c.x)),
+        backward("the derivative is 1 - y, not y(1 - y)", x=lambda c: c.dy * (1 - c.y)),
+        backward("the derivative is y(1 + y), not y(1 - y)", x=lambda c: c.dy * c.y * (1 + c.y)),
+        backward("the derivative is tanh's, 1 - y²", x=lambda c: c.dy * (1 - c.y**2)),
+    ),
+    "gelu": GELU,
+    "gelu_tanh": GELU,
+    "softmax": [
+        forward(
+            "the row maximum is not subtracted, so exp overflows", lambda c: normalized(c.x.exp())
+        ),
+        forward(
+            "the maximum of the whole array is subtracted, not each row's, so rows underflow",
+            lambda c: normalized((c.x - c.x.max()).exp()),
+        ),
+        forward(
+            "the row sums are broadcast along the wrong axis",
+            lambda c: shifted_exp(c.x) / shifted_exp(c.x).sum(-1),
+        ),
+        forward(
+            "the row sums of unshifted exponentials are broadcast along the wrong axis",
+            lambda c: c.x.exp() / c.x.exp().sum(-1),
+        ),
+        forward(
+            "the row maxima are broadcast along the wrong axis",
+            lambda c: (c.x - c.x.amax(-1)).softmax(-1),
+        ),
+        forward("it normalizes along the first axis, not the last", lambda c: c.x.softmax(0)),
+        forward(
+            "it normalizes along axis 1, not the last", lambda c: c.x.softmax(min(1, c.x.ndim - 1))
+        ),
+        forward(
+            "it normalizes over the whole array, not each row",
+            lambda c: c.x.flatten().softmax(0).view_as(c.x),
+        ),
+        forward("the exponentials are not divided by their sum", lambda c: shifted_exp(c.x)),
+        backward(
+            "only the diagonal of the softmax Jacobian is used: dx = dy·y·(1 - y), as for a sigmoid",
+            x=lambda c: c.dy * c.y * (1 - c.y),
+        ),
+        backward("backward returns y(1 - y) and ignores the upstream dy", x=lambda c: c.y * (1 - c.y)),
+        backward("the sum(dy·y) term is missing from the softmax dx", x=lambda c: c.dy * c.y),
+        backward(
+            "the softmax dx subtracts sum(dy), not sum(dy·y)",
+            x=lambda c: c.y * (c.dy - c.dy.sum(-1, keepdim=True)),
+        ),
+        backward(
+            "the softmax dx adds sum(dy·y) where it should subtract it",
+            x=lambda c: c.y * (c.dy + (c.dy * c.y).sum(-1, keepdim=True)),
+        ),
+        backward(
+            "the softmax dx lacks its outer factor y",
+            x=lambda c: c.dy - (c.dy * c.y).sum(-1, keepdim=True),
+        ),
+        backward(
+            "the softmax dx takes the mean of dy·y, not its sum",
+            x=lambda c: c.y * (c.dy - (c.dy * c.y).mean(-1, keepdim=True)),
+        ),
+        backward(
+            "sum(dy·y) runs over the whole array, not each row",
+            x=lambda c: c.y * (c.dy - (c.dy * c.y).sum()),
+        ),
+        backward(
+            "sum(dy·y) runs along the wrong axis",
+            x=lambda c: c.y * (c.dy - (c.dy * c.y).sum(max(c.x.ndim - 2, 0), keepdim=True)),
+        ),
+        backward("dy is passed through the softmax unchanged", x=lambda c: c.dy),
+    ],
+}
