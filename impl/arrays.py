@@ -7,6 +7,9 @@ from numpy.typing import DTypeLike
 
 Array = np.ndarray
 
+# NumPy pays for every run of memory that it starts, so a tall, narrow matrix is kept by columns.
+TALL, NARROW = 512, 32
+
 
 @lru_cache(maxsize=64)
 def constant(length: int, value: float, dtype: DTypeLike) -> Array:
@@ -16,23 +19,20 @@ def constant(length: int, value: float, dtype: DTypeLike) -> Array:
     return vector
 
 
-def is_tall(rows: int, columns: int) -> bool:
-    """Whether a matrix is best kept column by column: NumPy pays for each short run of memory."""
-    return columns <= 32 and rows >= 512
-
-
 def as_rows(x: Array, dtype: DTypeLike) -> Array:
     """[..., D] -> [N, D]"""
     rows = x.reshape(-1, x.shape[-1])
-    return np.asarray(rows, dtype, "F" if is_tall(*rows.shape) else "K")
+    if len(rows) >= TALL and rows.shape[1] <= NARROW:
+        return np.asfortranarray(rows, dtype)
+    return rows if rows.dtype is dtype else rows.astype(dtype, copy=False)
 
 
 def matmul(a: Array, b: Array) -> Array:
     """a[M, K] b[K, N], by the quickest call for its size."""
     rows, columns = len(a), b.shape[1]
-    if rows * columns <= 8192:
-        return a.dot(b)  # starts in half the time of @, but clears its output first
-    return np.matmul(a, b, order="F" if is_tall(rows, columns) else "C")
+    if rows < TALL and rows * columns <= 8192:
+        return a.dot(b)  # starts in half the time of `matmul`, but clears its output first
+    return np.matmul(a, b, order="F" if rows >= TALL and columns <= NARROW else "C")
 
 
 def column_sums(rows: Array) -> Array:

@@ -6,7 +6,7 @@ of the batch and a single-threaded BLAS for each core, all of the work runs side
 
 import copy
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -51,25 +51,25 @@ class Replica:
             for layer, twin in layers
             if isinstance(layer, Dropout) and isinstance(twin, Dropout)
         ]
+        self.thread = ThreadPoolExecutor(max_workers=1)
 
-    def follow(self) -> None:
-        """Catch up with the original. Seeds come from its generators, so a run can be resumed."""
+    def start(self, one_pass: Pass, x: Array, targets: Array) -> Future[float]:
+        """Catch up with the original, then work on these samples in the background."""
         for param, twin in self.params:
             twin.data = param.data
             if twin.grad.dtype != param.grad.dtype:
                 twin.grad = np.zeros_like(param.grad)
         for layer, copied in self.dropouts:
             copied.p, copied.training = layer.p, layer.training
+            # Seeded by the original, so that its state alone is enough to resume a run.
             copied.rng = np.random.default_rng(layer.rng.integers(1 << 63))
+        # The context carries the caller's np.errstate into the thread.
+        return self.thread.submit(copy_context().run, partial(self._run, one_pass, x, targets))
 
-    def run(self, one_pass: Pass, x: Array, targets: Array) -> float:
+    def _run(self, one_pass: Pass, x: Array, targets: Array) -> float:
         for _, twin in self.params:
             twin.grad.fill(0)
         return one_pass(self.model, self.loss, x, targets)
-
-    def hand_over_gradients(self) -> None:
-        for param, twin in self.params:
-            param.grad += twin.grad
 
 
 class Team:
@@ -84,18 +84,15 @@ class Team:
         while len(self.replicas) < threads - 1:
             self.replicas.append(Replica(self.model, self.loss))
         replicas = self.replicas[: threads - 1]
-        for replica in replicas:
-            replica.follow()
-        own, *shares = zip(
-            np.array_split(x, threads), np.array_split(targets, threads), strict=True
-        )
-        with _blas().limit(limits=1), ThreadPoolExecutor(len(replicas)) as pool:
-            # The context carries the caller's np.errstate into each thread.
-            jobs = [
-                pool.submit(copy_context().run, partial(replica.run, one_pass, *share))
-                for replica, share in zip(replicas, shares, strict=True)
-            ]
-            value = one_pass(self.model, self.loss, *own) + sum(job.result() for job in jobs)
-        for replica in replicas:
-            replica.hand_over_gradients()
+        xs, ys = np.array_split(x, threads), np.array_split(targets, threads)
+        with _blas().limit(limits=1):
+            jobs = [replica.start(one_pass, xs[i], ys[i]) for i, replica in enumerate(replicas, 1)]
+            try:
+                value = one_pass(self.model, self.loss, xs[0], ys[0])
+            finally:
+                wait(jobs)
+        for replica, job in zip(replicas, jobs, strict=True):
+            value += job.result()
+            for param, twin in replica.params:
+                param.grad += twin.grad
         return value

@@ -46,10 +46,10 @@ class Conv2D(Layer):
         cells = dpatches.reshape(-1, self.window.area, *dy.shape[1:]).swapaxes(0, 1)
         return self.window.scatter(cells, self.x)
 
-    # dW = dy patchesᵀ,  db = dy summed over batch and places
+    # dW = (patches dyᵀ)ᵀ,  db = dy summed over batch and places
     def add_gradients(self, dy: Array) -> None:
         dy = _matrix(batch_last(dy))
-        self.weight.grad += (dy @ self.patches.T).reshape(self.weight.grad.shape)
+        self.weight.grad += (self.patches @ dy.T).T.reshape(self.weight.grad.shape)
         if self.bias is not None:
             self.bias.grad += dy.sum(axis=1)
 

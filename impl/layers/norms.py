@@ -20,8 +20,8 @@ class LayerNorm(Layer):
         average = constant(len(weight), 1 / len(weight), weight.dtype)
         x_hat = rows - rows.dot(average)[:, None]
         y = x_hat * x_hat
-        self.inverse_std = ((y.dot(average) + self.eps) ** -0.5)[:, None]
-        x_hat *= self.inverse_std
+        self.std = np.sqrt(y.dot(average) + self.eps)[:, None]
+        x_hat /= self.std
         self.x_hat = x_hat
         np.multiply(x_hat, weight, out=y)
         y += self.bias.data
@@ -39,7 +39,7 @@ class LayerNorm(Layer):
         dx = rows * weight
         dx -= rows.dot(weighted_average)[:, None]
         dx -= np.multiply(x_hat, product.dot(weighted_average)[:, None], out=product)
-        dx *= self.inverse_std
+        dx /= self.std
         return dx.reshape(dy.shape)
 
 

@@ -37,8 +37,12 @@ class Window:
     def scatter(self, gradients: Iterable[Array], x: Array) -> Array:
         """The reverse of `gather(x)`: add each cell's gradient to the pixels that it saw."""
         padded, inside = self._canvas(x.shape, 0, x.dtype)
+        overlap = any(np.less(self.stride, self.size))
         for cell, gradient in zip(self._cells(padded), gradients, strict=True):
-            cell += gradient
+            if overlap:
+                cell += gradient
+            else:
+                cell[...] = gradient  # a copy is several times as fast as a strided sum
         return batch_first(inside)
 
     def _canvas(self, shape: tuple[int, ...], fill: float, dtype: np.dtype) -> tuple[Array, Array]:
