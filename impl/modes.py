@@ -9,7 +9,7 @@ from impl import Layer
 @contextmanager
 def eval_mode(model: Layer) -> Iterator[None]:
     """Switch to eval mode, then give each layer its own mode back (some may be frozen)."""
-    modes = [(layer, layer.training) for layer in (model, *model.named_layers().values())]
+    modes = [(layer, layer.training) for layer in model.all_layers()]
     model.eval()
     try:
         yield

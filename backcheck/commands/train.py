@@ -33,7 +33,7 @@ TEXT_SETTINGS = {
     "dropout": (float, "dropout probability (default: 0.0)"),
     "steps": (int, "updates in all (default: 2000)"),
     "batch_size": (int, "sequences in a step (default: 12)"),
-    "lr": (float, "peak learning rate (default: 0.003)"),
+    "lr": (float, "peak learning rate (default: 0.004)"),
     "weight_decay": (float, "AdamW's weight decay (default: 0.1)"),
     "save_every": (int, "validate and save after this many steps (default: 200)"),
     "seed": (int, "of the weights and the batches (default: 0)"),

@@ -86,7 +86,8 @@ def _delimiter(line: Line) -> str:
 
 def _cells(line: Line, path: str | Path) -> list[str]:
     try:
-        return [cell.strip() for cell in next(csv.reader([line.text], delimiter=_delimiter(line)))]
+        (cells,) = csv.reader([line.text], delimiter=_delimiter(line), skipinitialspace=True)
+        return [cell.strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"{path}: line {line.number} is not CSV ({error})") from None
 

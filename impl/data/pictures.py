@@ -25,7 +25,7 @@ class Framing:
     @classmethod
     def of(cls, images: np.ndarray) -> Self:
         sample = images[:: max(len(images) // 200, 1)]
-        light = bool(np.median([_background(image) for image in sample]) > 127)
+        light = bool(np.mean([_is_light(image) for image in sample]) > 0.5)
         extents = [max(_subject(255 - image if light else image).shape) for image in sample]
         return cls(images.shape[1], images.shape[2], int(np.median(extents)), light)
 
@@ -35,7 +35,7 @@ def read_picture(path: str | Path, framing: Framing) -> np.ndarray:
     gray = _read_gray(path)
     if gray.min() == gray.max():
         raise InputError(f"{path}: the picture is blank")
-    if _background(gray) > 127:
+    if _is_light(gray):
         gray = 255 - gray
     if gray.shape != (framing.height, framing.width):
         gray = _reframe(gray, framing)
@@ -72,6 +72,11 @@ def _read_gray(path: str | Path) -> np.ndarray:
 
 def _background(gray: np.ndarray) -> float:
     return float(np.median(np.concatenate([gray[0], gray[-1], gray[:, 0], gray[:, -1]])))
+
+
+def _is_light(gray: np.ndarray) -> bool:
+    """Whether the background is nearer the lightest pixel than the darkest: paper may be gray."""
+    return _background(gray) > (int(gray.min()) + int(gray.max())) / 2
 
 
 def _subject(gray: np.ndarray) -> np.ndarray:

@@ -20,13 +20,14 @@ MOST_SCORED_TOKENS = 2**20
 class LanguageModel:
     decoder: Decoder
     tokenizer: Tokenizer
+    name: str
 
     def sample(self, prompt: str = "", tokens: int = 200, **options: Any) -> Iterator[str]:
         """The continuation of `prompt`, piece by piece. `options` are those of `generate`."""
         try:
             ids = self.tokenizer.encode(prompt.replace("\r\n", "\n")).tolist()
         except InputError as error:
-            raise InputError(f"the prompt has {error}") from None
+            raise InputError(f"{self.name}: the prompt has {error}") from None
         drawn = generate(self.decoder, ids or [self.tokenizer.start], tokens, **options)
         return decode_lazily(self.tokenizer, takewhile(lambda id: id != self.tokenizer.end, drawn))
 

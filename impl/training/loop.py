@@ -119,4 +119,4 @@ def fit(
 
 
 def _generators(model: Layer) -> list[np.random.Generator]:
-    return [layer.rng for layer in model.named_layers().values() if isinstance(layer, Dropout)]
+    return [layer.rng for layer in model.all_layers() if isinstance(layer, Dropout)]

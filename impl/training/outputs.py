@@ -13,10 +13,13 @@ from impl.terminal import plain
 RESULT_FORMAT = 1
 
 
-def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[Path]) -> None:
-    """Refuse an output that cannot be written, or that is an input or another output."""
+def check_outputs(result: str | Path | None, inputs: Iterable[Path], *others: Path) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output.
+
+    The `result` file may replace an earlier result, but no model and no data.
+    """
     taken = dict.fromkeys(inputs, "an input")
-    for path in (Path(output) for output in outputs if output is not None):
+    for path in others if result is None else (*others, Path(result)):
         for other, role in taken.items():
             if _same_file(path, other):
                 raise InputError(f"{path}: is also {role} of this command; choose another name")
@@ -28,6 +31,10 @@ def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[Path]) 
             tempfile.TemporaryFile(dir=path.parent).close()
         except OSError as error:
             raise InputError(f"{path}: cannot write in its folder ({error.strerror})") from None
+    if result is not None and Path(result).exists() and Path(result).suffix.lower() != ".json":
+        with Path(result).open("rb") as file:
+            if file.read(2) not in (b"", b"{\n"):
+                raise InputError(f"{result}: already exists, and is not a JSON file")
 
 
 def write_result(result: dict[str, Any], path: str | Path | None) -> None:

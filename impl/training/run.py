@@ -16,7 +16,8 @@ from impl.training.settings import ImageSettings, TextSettings, option_name
 from impl.training.trained import read_trained
 
 S = TypeVar("S", ImageSettings, TextSettings)
-WARMUP_SHARE = 0.1
+WARMUP_SHARE = 0.15
+BETA1, BETA2 = 0.8, 0.99
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Run:
     ) -> tuple[S, dict[str, Any]]:
         """Check the files. Return the settings, and the metadata for the checkpoint."""
         out = Path(self.out)
-        check_outputs([out, self.plot, self.json], data)
+        check_outputs(self.json, data, out, self.plot)
         if not self.resume:
             if out.exists() and out.stat().st_size > 0 and not self.overwrite:
                 raise InputError(
@@ -75,7 +76,8 @@ class Run:
         parameters = model.parameters()
         optimizer = AdamW(
             parameters,
-            beta2=0.99,
+            beta1=BETA1,
+            beta2=BETA2,
             weight_decay=settings.weight_decay,
             no_decay=[parameter for parameter in parameters if parameter.data.ndim < 2],
         )

@@ -63,12 +63,14 @@ class TextSettings(Settings):
     dropout: float = _between(0, 0.9, default=0.0)
     steps: int = _between(1, 10**9, default=2000)
     batch_size: int = _between(1, 10**5, default=12)
-    lr: float = _between(1e-30, 1e30, default=3e-3)
+    lr: float = _between(1e-30, 1e30, default=4e-3)
     weight_decay: float = _between(0, 10, default=0.1)
     save_every: int = _between(1, 10**9, default=200)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tokenizer == "char" and self.vocab != TextSettings.vocab:
+            raise InputError("--vocab needs --tokenizer bpe")
         if self.width % self.heads:
             raise InputError(f"--width {self.width} is not a multiple of --heads {self.heads}")
 

@@ -20,7 +20,9 @@ from impl.training.settings import TextSettings
 
 VALIDATION_SHARE = 0.02
 MOST_VALIDATION_TOKENS = 2**15
-INIT_STD = 0.04
+# Large embeddings, and small outputs of each residual branch: a block starts near the identity.
+INIT_STD = 0.06
+INIT_STD_BY_LAYER = {"embedding": 0.2, "positions": 0.2, "out": 0.018, "down": 0.018}
 MAX_GRADIENT_NORM = 1.0
 
 
@@ -60,9 +62,8 @@ def train_text(data: str | Path, run: Run, **options: Any) -> dict[str, Any]:
                 f"--context {settings.context} needs about {max(2 * sequence * 10 // 9 + 1, 20)}"
             )
         cut = max(min(int(VALIDATION_SHARE * len(tokens)), MOST_VALIDATION_TOKENS), sequence)
-        rng = np.random.default_rng(settings.seed)
-        decoder = Decoder(DecoderConfig(**metadata["model"]), rng, INIT_STD)
-        model = LanguageModel(decoder, tokenizer)
+        decoder = _new_decoder(DecoderConfig(**metadata["model"]), settings.seed)
+        model = LanguageModel(decoder, tokenizer, str(run.out))
 
         def batches_from(first: int) -> Iterator[Batch]:
             span, steps = range(cut, len(tokens)), range(first, settings.steps)
@@ -89,6 +90,14 @@ def _train_tokenizer(corpus: Corpus, settings: TextSettings) -> Tokenizer:
         return BpeTokenizer.train(corpus.pieces(stop=corpus.held_out_start), settings.vocab)
     # The alphabet alone comes from the whole text: a character with no token cannot be scored.
     return CharTokenizer.train(corpus.pieces())
+
+
+def _new_decoder(config: DecoderConfig, seed: int) -> Decoder:
+    decoder = Decoder(config, np.random.default_rng(seed), INIT_STD)
+    for name, parameter in decoder.named_parameters().items():
+        layer = name.split(".")[-2]
+        parameter.data *= INIT_STD_BY_LAYER.get(layer, INIT_STD) / INIT_STD
+    return decoder
 
 
 def _decoder_config(settings: TextSettings, vocab: int) -> DecoderConfig:

@@ -38,7 +38,7 @@ def load_language_model(source: str | Path) -> LanguageModel:
     """Open a checkpoint, a weights.bin, a GPT-2 folder, or GPT-2 by its "owner/name" on the Hub."""
     path = Path(source)
     if path.is_dir() or _is_hub_name(str(source)):
-        return LanguageModel(*load_gpt2(source))
+        return LanguageModel(*load_gpt2(source), str(source))
     try:
         checkpoint = read_trained(path, "text")
     except InputError:
@@ -46,7 +46,7 @@ def load_language_model(source: str | Path) -> LanguageModel:
             raise
         decoder = Decoder(DecoderConfig())
         load_weights_bin(decoder, path)
-        return LanguageModel(decoder, CharTokenizer(bytes(range(256)).decode("latin-1")))
+        return LanguageModel(decoder, CharTokenizer(bytes(range(256)).decode("latin-1")), str(path))
     return _language_model(checkpoint)
 
 
@@ -66,13 +66,13 @@ def _score_images(checkpoint: Checkpoint, data: Path, json: str | Path | None) -
         test = read_training_set(data)
         if test.fingerprint() == checkpoint.metadata["data"]:
             _, test = test.hold_out()
-    check_outputs([json], [checkpoint.path, *test.files])
+    check_outputs(json, [checkpoint.path, *test.files])
     return _classifier(checkpoint).test(test)
 
 
 def _score_text(checkpoint: Checkpoint, data: Path, json: str | Path | None) -> dict[str, Any]:
     model, corpus = _language_model(checkpoint), Corpus(data)
-    check_outputs([json], [checkpoint.path, data])
+    check_outputs(json, [checkpoint.path, data])
     trained_on = corpus.fingerprint == checkpoint.metadata["data"]
     start, source = (corpus.held_out_start, corpus.held_out_name) if trained_on else (0, data.name)
     try:
@@ -94,7 +94,8 @@ def _classifier(checkpoint: Checkpoint) -> Classifier:
 def _language_model(checkpoint: Checkpoint) -> LanguageModel:
     decoder = Decoder(DecoderConfig(**checkpoint.metadata["model"]))
     checkpoint.restore(decoder)
-    return LanguageModel(decoder, tokenizer_from_json(checkpoint.metadata["tokenizer"]))
+    tokenizer = tokenizer_from_json(checkpoint.metadata["tokenizer"])
+    return LanguageModel(decoder, tokenizer, str(checkpoint.path))
 
 
 def _is_hub_name(source: str) -> bool:
