@@ -39,6 +39,8 @@ class Optimizer(ABC):
     def step(self) -> None:
         self.t += 1
         flat = self.pack.flat()
+        for name, moment in self._moments.items():  # the model may have been through `astype`
+            self._moments[name] = moment.astype(flat.data.dtype, copy=False)
         vectors = [flat.data, flat.grad, *self._moments.values()]
         for start in range(0, flat.data.size, BLOCK):
             w, g, *moments = (vector[start : start + BLOCK] for vector in vectors)

@@ -96,11 +96,12 @@ class GELU(Layer):
 
 
 # p = exp(x - max x) / Σ exp(x - max x), written over x.
-# The sum is at least 1, unless every x is -∞: then the two floors give zeros instead of NaN.
+# The sum is at least 1, unless every x is -∞: then the two initial values give zeros, not NaN.
 def softmax_in_place(x: Array) -> Array:
-    x -= x.max(axis=-1, keepdims=True, initial=np.finfo(x.dtype).min)
+    limits = np.finfo(x.dtype)
+    x -= np.maximum.reduce(x, axis=-1, keepdims=True, initial=limits.min)
     np.exp(x, out=x)
-    x /= np.maximum(x.sum(axis=-1, keepdims=True), 1)
+    x /= np.add.reduce(x, axis=-1, keepdims=True, initial=limits.tiny)
     return x
 
 

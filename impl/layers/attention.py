@@ -36,14 +36,15 @@ class Attention(Layer):
         self.tiny = batch * heads >= 64 and queries * keys * depth <= 256
         if self.tiny:
             q, k, v = map(np.asfortranarray, (q, k, v))
-        self.scale = depth**-0.5
-        self.q, self.k, self.v = q * self.scale, k, v
+        self.scale = np.array(depth**-0.5, q.dtype)
+        self.q, self.k, self.v = q, k, v
         self.blocks = []
         y = np.empty_like(q, shape=(batch, heads, queries, v.shape[3]))
         for first in range(0, queries, QUERY_BLOCK):
             rows = slice(first, first + QUERY_BLOCK)
             seen = slice(start + rows.stop if self.causal and rows.stop < queries else keys)
-            scores = self._scores(self.q[:, :, rows], k[:, :, seen])
+            scores = self._scores(q[:, :, rows], k[:, :, seen])
+            scores *= self.scale
             if self.causal:
                 diagonal = scores[..., start + first :]
                 diagonal += _causal_bias(diagonal.shape[2:], q.dtype)
@@ -54,7 +55,7 @@ class Attention(Layer):
             self.blocks.append((rows, seen, p))
         return y
 
-    # dv = pᵀ dy,  dp = dy vᵀ,  ds = p (dp - Σ dp p),  dq = ds k / √d,  dk = dsᵀ q / √d
+    # dv = pᵀ dy,  dp = dy vᵀ,  ds = p (dp - Σ dp p) / √d,  dq = ds k,  dk = dsᵀ q
     def backward(self, dy: Array) -> tuple[Array, Array, Array]:
         q, k, v = self.q, self.k, self.v
         if self.tiny:
@@ -64,6 +65,7 @@ class Attention(Layer):
             ds = self._scores(dy[:, :, rows], v[:, :, seen])
             ds -= np.einsum("bhqk,bhqk->bhq", ds, p)[..., None]
             ds *= p
+            ds *= self.scale
             self._product(ds, k[:, :, seen], out=dq[:, :, rows])
             if rows.stop >= q.shape[2]:  # the last block saw every key, so it starts the sums
                 self._product(ds.mT, q[:, :, rows], out=dk)
@@ -71,7 +73,6 @@ class Attention(Layer):
             else:
                 dk[:, :, seen] += self._product(ds.mT, q[:, :, rows])
                 dv[:, :, seen] += self._product(p.mT, dy[:, :, rows])
-        dq *= self.scale
         return dq, dk, dv
 
     # a[B, H, i, j] b[B, H, j, k]. `matmul` makes one BLAS call for each of the B·H matrices. Many

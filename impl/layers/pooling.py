@@ -24,8 +24,8 @@ class MaxPool(WindowPool):
     # y = the largest value in each window. Padding is -∞, so it never wins.
     def forward(self, x: Array) -> Array:
         self.x = x
-        self.cells = self.window.gather(x, fill=-np.inf)
-        self.largest = reduce(np.maximum, self.cells)
+        self.cells = np.array(self.window.gather(x, fill=-np.inf))
+        self.largest = self.cells.max(axis=0)
         return batch_first(self.largest)
 
     # dy goes to one cell of each window: the first that holds the largest value

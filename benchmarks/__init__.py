@@ -1,0 +1,1 @@
+"""The engine's speed and memory beside PyTorch's. Run with `pytest benchmarks`."""

@@ -1,0 +1,36 @@
+"""Collects the measurements of one run, prints them and writes reports/bench.json."""
+
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pytest
+from tabulate import tabulate
+
+from impl.files import write_atomically
+
+Results = dict[str, list[dict[str, Any]]]
+RESULTS = pytest.StashKey[Results]()
+REPORT = Path(__file__).parents[1] / "reports" / "bench.json"
+
+
+@pytest.fixture
+def results(pytestconfig: pytest.Config) -> Results:
+    return pytestconfig.stash.setdefault(RESULTS, {"rows": [], "memory": []})
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    tables = config.stash.get(RESULTS, {})
+    if not any(tables.values()):
+        return
+    for rows in filter(None, tables.values()):
+        terminalreporter.write_line(tabulate(rows, headers="keys", floatfmt=".2f") + "\n")
+    machine = {"architecture": platform.machine(), "cores": os.cpu_count()}
+    versions = {name: version(name) for name in ("numpy", "torch")}
+    report = {"format": 1, **machine, **versions, **tables}
+    REPORT.parent.mkdir(exist_ok=True)
+    write_atomically(REPORT, json.dumps(report, indent=2, allow_nan=False).encode())
+    terminalreporter.write_line(f"Wrote {REPORT}")
