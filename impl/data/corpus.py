@@ -1,5 +1,6 @@
 """A text file of any size, read in pieces."""
 
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +43,7 @@ class Corpus:
                 piece = file.read(PIECE_CHARACTERS) + file.readline(PIECE_CHARACTERS)
                 if not piece:
                     return
+                piece = unicodedata.normalize("NFC", piece)  # "é" is one token, however saved
                 if wanted := piece[max(start - at, 0) : None if stop is None else stop - at]:
                     yield wanted
                 at += len(piece)

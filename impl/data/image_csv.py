@@ -1,7 +1,9 @@
 """Images as CSV: one image a line, the label first, then pixels from 0 to 255."""
 
 import csv
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -15,6 +17,7 @@ from impl.errors import InputError
 DELIMITERS = ",;\t|"
 PADDING = DELIMITERS + " \n\xa0"
 LABEL_NAMES = {"label", "labels", "class", "target", "digit"}
+NUMBERED_PIXEL = re.compile(r"pixel\D?\d{1,9}|\d{1,9}(x\d{1,9})?")  # "pixel12", "12" or "1x13"
 BLOCK_CHARACTERS = 2**20
 
 
@@ -45,14 +48,22 @@ def read_csv(path: str | Path) -> tuple[np.ndarray, np.ndarray]:
                 "separated by commas, semicolons or tabs"
             )
 
-        label = _label_column(header, path) if len(header) == len(cells) else 0
+        if len(header) > 2 and len(header) != len(cells):
+            raise InputError(
+                f"{path}: line {first.number} has {len(cells)} columns, "
+                f"but the header has {len(header)}"
+            )
+
+        label, *pixel_columns = (
+            _column_order(header, path) if len(header) == len(cells) else range(len(cells))
+        )
         largest = np.full(len(cells), 255)
         largest[label] = MAX_CLASSES - 1
         pixels, labels = bytearray(), []
         for block in _blocks(chain([first], lines)):
             values = _parse(block, first, largest, path)
             labels.append(values[:, label].astype(np.int64))
-            pixels += np.delete(values, label, axis=1).astype(np.uint8).tobytes()
+            pixels += values.astype(np.uint8).take(pixel_columns, axis=1).tobytes()
             if len(pixels) > MAX_ARRAY_BYTES:
                 raise InputError(f"{path}: over the limit of {MAX_ARRAY_BYTES:,} pixels")
     return np.frombuffer(pixels, np.uint8).reshape(-1, len(cells) - 1), np.concatenate(labels)
@@ -109,36 +120,31 @@ def _is_heading(cells: list[str]) -> bool:
     return numbered and (numbers[0] is None or len(cells) > 257)
 
 
-def _label_column(header: list[str], path: str | Path) -> int:
+def _column_order(header: list[str], path: str | Path) -> list[int]:
+    """The label's column, then the pixels' columns: by their numbers, where all have one."""
     names = [name.lower() for name in header]
-    for column, name in enumerate(names):
-        if name in LABEL_NAMES:
-            return column
-    if names[0].startswith("pixel"):
+    label = next((column for column, name in enumerate(names) if name in LABEL_NAMES), 0)
+    if names[label].startswith("pixel"):
         raise NoLabels(f"{path}: no labels: the first column is {header[0]!r}")
-    return 0
+    pixels = [column for column in range(len(names)) if column != label]
+    if all(NUMBERED_PIXEL.fullmatch(names[column]) for column in pixels):
+        pixels.sort(key=lambda column: [int(n) for n in re.findall(r"\d+", names[column])])
+    return [label, *pixels]
 
 
 def _parse(block: list[Line], first: Line, largest: np.ndarray, path: str | Path) -> np.ndarray:
     """values[line, column], each a whole number from 0 to largest[column]."""
-    try:
-        values = np.loadtxt(
-            [line.text for line in block],
-            np.int32,
-            delimiter=_delimiter(first),
-            quotechar='"',
-            comments=None,
-            ndmin=2,
-        )
-    except ValueError:
-        pass
-    else:
-        if (
-            values.shape == (len(block), len(largest))
-            and ((values >= 0) & (values <= largest)).all()
-        ):
-            return values
-    # Not plain integers: go cell by cell, which takes "7.0" too and can say what is wrong.
+    texts, delimiter = [line.text for line in block], _delimiter(first)
+    for dtype in (np.int32, np.float64):  # integers parse ten times faster
+        with suppress(ValueError):
+            values = np.loadtxt(
+                texts, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=2
+            )
+            if values.shape == (len(block), len(largest)) and np.array_equal(
+                values, values.round().clip(0, largest)
+            ):
+                return values
+    # Cell by cell is slow, but it takes decimal commas too and can say what is wrong.
     return np.array([_parse_line(line, first, largest.tolist(), path) for line in block])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,13 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-class Classifier:
-    """`design` is JSON data that holds every size, so a checkpoint never depends on a default."""
+def design_for(kind: str, images: np.ndarray, classes: int) -> dict[str, Any]:
+    """JSON data that holds every size, so that a checkpoint never depends on a default."""
+    return {"kind": kind, **SIZES[kind], "classes": classes, "framing": asdict(Framing.of(images))}
 
+
+class Classifier:
     def __init__(self, design: dict[str, Any], rng: np.random.Generator | None = None) -> None:
-        self.design = design
         self.classes: int = design["classes"]
         self.framing = Framing(**design["framing"])
         self.size = height, width = self.framing.height, self.framing.width
@@ -35,13 +37,6 @@ class Classifier:
         else:
             self.model = mlp((height * width, *design["hidden"], self.classes), rng=rng)
             self._input_shape = (-1, height * width)
-
-    @classmethod
-    def for_images(
-        cls, kind: str, images: np.ndarray, classes: int, rng: np.random.Generator
-    ) -> Self:
-        framing = asdict(Framing.of(images))
-        return cls({"kind": kind, **SIZES[kind], "classes": classes, "framing": framing}, rng)
 
     def inputs(self, images: np.ndarray) -> np.ndarray:
         """uint8 [N, H, W] -> what the model takes"""

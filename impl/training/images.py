@@ -11,7 +11,7 @@ import numpy as np
 from impl.data import Batch, batches, shift_randomly, split
 from impl.data.image_sets import ImageSet, read_test_set, read_training_set
 from impl.errors import InputError
-from impl.training.classifier import Classifier
+from impl.training.classifier import Classifier, design_for
 from impl.training.run import Run
 from impl.training.settings import ImageSettings
 
@@ -36,11 +36,12 @@ def train_images(data: str | Path, run: Run, **options: Any) -> dict[str, Any]:
     settings, metadata = run.prepare("images", ImageSettings, options, files, given.fingerprint())
     rng = np.random.default_rng(settings.seed)
     (images, labels), validation = split(training.images, training.labels, VALIDATION_SHARE, rng)
+    if not run.resume:
+        metadata["model"] = design_for(settings.model, images, classes)
     try:
-        classifier = Classifier.for_images(settings.model, images, classes, rng)
+        classifier = Classifier(metadata["model"], rng)
     except InputError as error:
         raise InputError(f"{given.files[0]}: {error}") from None
-    metadata["model"] = classifier.design
     steps_per_epoch = math.ceil(len(images) / settings.batch_size)
     shift = settings.shift if min(images.shape[1:]) >= SMALLEST_SHIFTED_SIDE else 0
 

@@ -1,5 +1,6 @@
 """A decoder together with its tokenizer: text in, text out."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -9,7 +10,7 @@ from impl import CrossEntropy, Decoder
 from impl.data.tokens import TokenFile, evaluation_sequences
 from impl.errors import InputError
 from impl.sampling import generate
-from impl.tokenizer import Tokenizer, decode_lazily
+from impl.tokenizer import CharTokenizer, Tokenizer, decode_lazily
 from impl.training.evaluation import evaluate
 
 SCORING_TOKENS = 768  # in one batch
@@ -24,8 +25,10 @@ class LanguageModel:
 
     def sample(self, prompt: str = "", tokens: int = 200, **options: Any) -> Iterator[str]:
         """The continuation of `prompt`, piece by piece. `options` are those of `generate`."""
+        if isinstance(self.tokenizer, CharTokenizer):  # as the corpus was read
+            prompt = unicodedata.normalize("NFC", prompt.replace("\r\n", "\n"))
         try:
-            ids = self.tokenizer.encode(prompt.replace("\r\n", "\n")).tolist()
+            ids = self.tokenizer.encode(prompt).tolist()
         except InputError as error:
             raise InputError(f"{self.name}: the prompt has {error}") from None
         drawn = generate(self.decoder, ids or [self.tokenizer.start], tokens, **options)

@@ -1,17 +1,45 @@
 """Tiny synthetic data, and the command line run in this process."""
 
 import gzip
+import json
 import signal
 import struct
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from backcheck.cli import main
+from impl.tokenizer import BpeTokenizer
 
 TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 VERSE = "The tide comes in, the tide goes out;\nthe gulls go round and round about.\n"
+GPT2_CONFIG = {"vocab_size": 256, "n_positions": 9, "n_layer": 2, "n_embd": 6, "n_head": 2}
+GPT2_BLOCK = {
+    "ln_1": (6,),
+    "attn.c_attn": (6, 18),
+    "attn.c_proj": (6, 6),
+    "ln_2": (6,),
+    "mlp.c_fc": (6, 24),
+    "mlp.c_proj": (24, 6),
+}
+
+
+def _write_gpt2(prefix="transformer.", **config):
+    shapes = {"wte.weight": (256, 6), "wpe.weight": (9, 6), "ln_f.weight": 6, "ln_f.bias": 6}
+    for block in range(2):
+        shapes[f"h.{block}.attn.bias"] = (1, 1, 9, 9)
+        for name, shape in GPT2_BLOCK.items():
+            shapes |= {f"h.{block}.{name}.weight": shape, f"h.{block}.{name}.bias": shape[-1]}
+    rng = np.random.default_rng(0)
+    weights = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    Path("gpt2").mkdir()
+    save_file({prefix + name: w for name, w in weights.items()}, "gpt2/model.safetensors")
+    Path("gpt2/config.json").write_text(json.dumps(GPT2_CONFIG | config))
+    Path("gpt2/tokenizer.json").write_text(BpeTokenizer.train([""], 256).definition, "utf-8")
+    return {name: w.astype(np.float64) for name, w in weights.items()}
 
 
 def _idx_bytes(array):
@@ -58,6 +86,12 @@ def workspace(tmp_path, monkeypatch):
     np.savetxt("digits.csv", np.c_[labels, images.reshape(60, -1)], "%d", ",")
     (folder / "plays.txt").write_text(VERSE * 40)
     return folder
+
+
+@pytest.fixture
+def write_gpt2(workspace):
+    """Write a tiny GPT-2 with random weights to gpt2/, and return those weights."""
+    return _write_gpt2
 
 
 @pytest.fixture

@@ -61,6 +61,7 @@ def test_damage_gives_a_table_or_a_message(read, at, removed, inserted):
         "label,0,1,2\n" + CLEAN,
         "# label,a,b,c\n" + CLEAN,
         "pixel1,pixel2,pixel3,class\n0,128,255,7\n9,8,0,3\n",
+        "label,pixel1,pixel10,pixel2\n7,0,255,128\n3,9,0,8\n",
     ],
 )
 def test_as_spreadsheets_and_libraries_save_it(read, text):
@@ -94,6 +95,7 @@ def test_lines_are_counted_across_blocks(read, monkeypatch):
         (CLEAN + "-1,2,2,3", "column 1: '-1'"),
         (CLEAN + "99999999999,2,2,3", "from 0 to 9999"),
         ("pixel0,pixel1,pixel2,pixel3\n" + CLEAN, "no labels"),
+        ("label,a,b,c,d\n" + CLEAN, "line 2 has 4 columns, but the header has 5"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         pytest.param("1," * 2**22, "characters long", id="endless-line"),
     ],

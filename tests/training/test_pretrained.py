@@ -1,39 +1,11 @@
 """A tiny GPT-2 folder, held against GPT-2's formulas in Hugging Face's own layouts."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from impl.pretrained import load_gpt2
-from impl.tokenizer import BpeTokenizer
-
-CONFIG = {"vocab_size": 256, "n_positions": 9, "n_layer": 2, "n_embd": 6, "n_head": 2}
-BLOCK = {
-    "ln_1": (6,),
-    "attn.c_attn": (6, 18),
-    "attn.c_proj": (6, 6),
-    "ln_2": (6,),
-    "mlp.c_fc": (6, 24),
-    "mlp.c_proj": (24, 6),
-}
-
-
-def write_gpt2(prefix="transformer.", **config):
-    shapes = {"wte.weight": (256, 6), "wpe.weight": (9, 6), "ln_f.weight": 6, "ln_f.bias": 6}
-    for block in range(2):
-        shapes[f"h.{block}.attn.bias"] = (1, 1, 9, 9)
-        for name, shape in BLOCK.items():
-            shapes |= {f"h.{block}.{name}.weight": shape, f"h.{block}.{name}.bias": shape[-1]}
-    rng = np.random.default_rng(0)
-    weights = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    Path("gpt2").mkdir()
-    save_file({prefix + name: w for name, w in weights.items()}, "gpt2/model.safetensors")
-    Path("gpt2/config.json").write_text(json.dumps(CONFIG | config))
-    Path("gpt2/tokenizer.json").write_text(BpeTokenizer.train([""], 256).definition, "utf-8")
-    return {name: w.astype(np.float64) for name, w in weights.items()}
 
 
 def gpt2_logits(w, ids):
@@ -58,7 +30,7 @@ def gpt2_logits(w, ids):
 
 
 @pytest.mark.parametrize("prefix", ["transformer.", ""])
-def test_logits_and_greedy_text(backcheck, prefix):
+def test_logits_and_greedy_text(backcheck, write_gpt2, prefix):
     weights = write_gpt2(prefix)
     decoder, tokenizer = load_gpt2("gpt2")
     ids = tokenizer.encode("Hello")
@@ -80,13 +52,13 @@ def test_logits_and_greedy_text(backcheck, prefix):
         ({"vocab_size": 100}, "tokenizer.json: 256 tokens"),
     ],
 )
-def test_a_model_that_would_be_computed_wrongly_is_refused(refused, config, cause):
+def test_a_model_that_would_be_computed_wrongly_is_refused(refused, write_gpt2, config, cause):
     write_gpt2(**config)
     assert cause in refused("sample gpt2")
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
-def test_a_truncated_file_is_named(refused, name):
+def test_a_truncated_file_is_named(refused, write_gpt2, name):
     write_gpt2()
     Path("gpt2", name).write_bytes(Path("gpt2", name).read_bytes()[:30])
     assert f"{name}: " in refused("sample gpt2")

@@ -1,4 +1,5 @@
 import sys
+import unicodedata
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ def bpe():
 @seeded
 @given(TEXTS.filter(str.strip), st.sampled_from(["", "\ufeff"]), st.sampled_from(["\n", "\r\n"]))
 def test_a_corpus_reads_the_same_however_it_was_saved(path, text, mark, ending):
+    text = unicodedata.normalize("NFC", text)
     path.write_bytes((mark + text.replace("\n", ending)).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(corpus, "PIECE_CHARACTERS", 2)

@@ -37,6 +37,13 @@ def test_the_last_tenth_does_not_touch_the_model(backcheck):
     assert first[1].metadata["position"] == second[1].metadata["position"]
 
 
+def test_accents_are_the_same_composed_or_not(backcheck):
+    Path("plays.txt").write_text("cafe\u0301 caf\xe9\n" * 9, "utf-8")
+    backcheck(f"{TRAIN} --steps 1")
+    assert read_checkpoint("model.st").metadata["tokenizer"]["alphabet"] == "\n acf\xe9"
+    backcheck("sample model.st --tokens 1 --prompt", "cafe\u0301\r\n")
+
+
 def test_a_seed_repeats_a_sample(backcheck):
     backcheck(f"{TRAIN} --steps 1")
     one, again, two = (backcheck("sample model.st --tokens 30 --seed", s).out for s in (1, 1, 2))
