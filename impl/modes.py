@@ -1,16 +1,17 @@
 """Using a model for prediction in the middle of training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from impl import Layer
 
 
 @contextmanager
-def eval_mode(model: Layer) -> Iterator[None]:
-    """Switch to eval mode, then give each layer its own mode back (some may be frozen)."""
-    modes = [(layer, layer.training) for layer in model.all_layers()]
-    model.eval()
+def eval_mode(layers: Iterable[Layer]) -> Iterator[None]:
+    """Switch a model's `all_layers()` to eval mode, then give each its own mode back."""
+    modes = [(layer, layer.training) for layer in layers]
+    for layer, _ in modes:
+        layer.training = False
     try:
         yield
     finally:

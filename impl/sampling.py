@@ -65,12 +65,12 @@ def generate(
     window = deque(prompt, maxlen=context)
     if not window:
         raise InputError("the prompt needs at least one token")
-    rng = np.random.default_rng(seed)
+    rng, layers = np.random.default_rng(seed), decoder.all_layers()
 
     def draw() -> Iterator[int]:
         cache, unseen = decoder.start_cache(), list(window)
         for _ in range(count):
-            with eval_mode(decoder):
+            with eval_mode(layers):
                 logits = decoder.extend(np.array([unseen]), cache)[0]
             probabilities = next_token_probabilities(logits, temperature, top_k, top_p)
             mass = np.cumsum(probabilities, dtype=np.float64)

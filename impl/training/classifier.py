@@ -44,7 +44,7 @@ class Classifier:
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         """uint8 [N, H, W] -> [N, classes]"""
-        with eval_mode(self.model):
+        with eval_mode(self.model.all_layers()):
             return Softmax().forward(self.model.forward(self.inputs(images)))
 
     def classify(self, pictures: Iterable[str | Path]) -> Iterator[tuple[int, float]]:

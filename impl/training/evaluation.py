@@ -19,7 +19,7 @@ def evaluate(model: Layer, loss: Loss, batches: Iterable[Batch]) -> float:
 def measure(model: Layer, metrics: dict[str, Metric], batches: Iterable[Batch]) -> dict[str, float]:
     """The mean of each metric(prediction, targets), each batch weighted by its size."""
     totals, count = dict.fromkeys(metrics, 0.0), 0
-    with eval_mode(model):
+    with eval_mode(model.all_layers()):
         for x, targets in batches:
             prediction = model.forward(x)
             for name, metric in metrics.items():

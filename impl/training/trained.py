@@ -99,7 +99,7 @@ def _language_model(checkpoint: Checkpoint) -> LanguageModel:
 
 
 def _is_hub_name(source: str) -> bool:
-    """A mistyped path must not be sent to the network, so nothing that looks like one counts."""
+    """Of the form owner/name, unless its folder or its suffix shows it to be a mistyped path."""
     path = Path(source)
     return (
         re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII) is not None

@@ -24,9 +24,7 @@ def test_format_1_classifier(model, expected):
 def test_format_1_text_model_stopped_at_step_390_of_400(backcheck, no_plots):
     shutil.copy(FIXTURES / "format1-text.safetensors", "old.st")
     loss = evaluate_checkpoint("old.st", "plays.txt")["val_loss"]
-    assert loss == pytest.approx(
-        0.11988, abs=2e-5
-    )
+    assert loss == pytest.approx(0.11988, abs=2e-5)
     text = backcheck("sample old.st --tokens 39 --temperature 0 --prompt", "The tide").out
     assert text == "The tide comes in, the tide goes out;\nthe gulls\n"
     assert "step 400/400" in backcheck("train text --data plays.txt --out old.st --resume").err
