@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from impl import Dropout, Layer, TrainStep
 from impl.checkpoint import load_checkpoint, save_checkpoint
@@ -18,6 +19,10 @@ from impl.training.interrupts import deferred_interrupt
 from impl.training.progress import Progress
 
 History = list[dict[str, float]]
+
+# A smaller model trains on one BLAS thread. Its products are so short that more threads gain
+# little, and on a busy machine their waiting for each other makes a step many times slower.
+FEWEST_PARAMETERS_FOR_THREADS = 300_000
 
 
 class Diverged(InputError):
@@ -86,7 +91,9 @@ def fit(
 
     model.train()
     batches = iter(batches_from(position.step))
+    size = sum(parameter.data.size for parameter in model.parameters())
     with (
+        threadpool_limits(1 if size < FEWEST_PARAMETERS_FOR_THREADS else None, user_api="blas"),
         deferred_interrupt() as interrupted,
         Progress(position.step, steps) as progress,
         np.errstate(all="ignore"),  # an overflow is reported once, as Diverged

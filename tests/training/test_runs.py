@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from backcheck.commands.train import IMAGE_SETTINGS, TEXT_SETTINGS
 from impl import TrainStep
@@ -71,6 +72,18 @@ def test_a_resumed_run_ends_bit_for_bit_the_same(
         assert backcheck(f"{command} --out model.st --json model.json --resume").out == unbroken.out
         assert Path("model.st").read_bytes() == Path("whole.st").read_bytes()
         assert Path("model.json").read_bytes() == Path("whole.json").read_bytes()
+
+
+def test_a_small_model_trains_on_one_blas_thread(backcheck, after_steps, no_plots):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during = []
+    after_steps({1: lambda _: during.append(threads())})
+    with threadpool_limits(2, user_api="blas"):
+        before = threads()
+        backcheck(f"{TRAIN} --out model.st")
+        assert during == [{1} if before else set()] and threads() == before
 
 
 def test_a_second_interrupt_does_not_wait(backcheck, after_steps):
