@@ -2,18 +2,22 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+# Signals this close count as one: `timeout` and other launchers deliver theirs twice.
+ECHO_SECONDS = 0.5
 
 
 @contextmanager
 def deferred_interrupt() -> Iterator[Callable[[], bool]]:
     """Yield a function that says whether a signal to stop has come, in place of their effect.
 
-    An exception in the middle of an update would leave half the weights a step ahead. The same
-    signal a second time has its usual effect, for a step that takes too long to wait for.
+    An exception in the middle of an update would leave half the weights a step ahead. A later
+    signal raises KeyboardInterrupt at once, for a step that takes too long to wait for.
     """
-    received = threading.Event()
+    arrivals: list[float] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
     usual: dict[int, signal._HANDLER] = {
         number: signal.getsignal(number)
@@ -23,14 +27,15 @@ def deferred_interrupt() -> Iterator[Callable[[], bool]]:
     if usual.get(getattr(signal, "SIGHUP", 0)) is signal.SIG_IGN:  # under nohup
         del usual[signal.SIGHUP]
 
-    def note(number: int, _frame: object) -> None:
-        received.set()
-        signal.signal(number, usual[number])
+    def note(*_: object) -> None:
+        arrivals.append(time.monotonic())
+        if arrivals[-1] - arrivals[0] > ECHO_SECONDS:
+            raise KeyboardInterrupt
 
     for number in usual:
         signal.signal(number, note)
     try:
-        yield received.is_set
+        yield lambda: bool(arrivals)
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)

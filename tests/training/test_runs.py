@@ -86,10 +86,14 @@ def test_a_small_model_trains_on_one_blas_thread(backcheck, after_steps, no_plot
         assert during == [{1} if before else set()] and threads() == before
 
 
-def test_a_second_interrupt_does_not_wait(backcheck, after_steps):
+@pytest.mark.parametrize(("echo_seconds", "saved"), [(0, 5), (3600, 7)])
+def test_a_second_interrupt_stops_at_once_unless_it_is_an_echo(
+    backcheck, after_steps, monkeypatch, echo_seconds, saved
+):
+    monkeypatch.setattr("impl.training.interrupts.ECHO_SECONDS", echo_seconds)
     after_steps({7: lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)]})
     backcheck(f"{TRAIN} --out model.st", status=130)
-    assert saved_step() == 5
+    assert saved_step() == saved
 
 
 @pytest.mark.parametrize(("at", "interrupt"), [(7, False), (10, False), (7, True)])
