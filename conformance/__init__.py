@@ -1,0 +1,1 @@
+"""Runs an engine beside the oracle: cases, engines, judge, diagnosis and reports."""

@@ -32,7 +32,9 @@ def parameter_shapes(layers: Sequence[Node]) -> dict[str, Shape]:
 
 
 def linear(name: str, inputs: int, outputs: int, bias: bool = True) -> Node:
-    return Node(name, "linear", {"weight": (outputs, inputs)} | ({"bias": (outputs,)} if bias else {}))
+    return Node(
+        name, "linear", {"weight": (outputs, inputs)} | ({"bias": (outputs,)} if bias else {})
+    )
 
 
 def conv(name: str, inputs: int, outputs: int, kernel: Shape, **options: int) -> Node:
@@ -100,7 +102,9 @@ def encoder(blocks: int, width: int, heads: int, hidden: int) -> list[Node]:
     for i in range(blocks):
         first, second = f"blocks.{i}.attention", f"blocks.{i}.mlp"
         layers += [
-            residual(first, self_attention(f"{first}.heads", width, heads, causal=False, bias=False)),
+            residual(
+                first, self_attention(f"{first}.heads", width, heads, causal=False, bias=False)
+            ),
             norm(f"{first}_norm", width),
             residual(second, *feed_forward(second, width, hidden, "relu", bias=True)),
             norm(f"{second}_norm", width),

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from oracle.architectures import Node
 
+KINKED = ("relu", "max_pool2d")
+
 
 def distance_to_kink(node: Node, x: Tensor) -> float:
     """How far the nearest value of the layer's input is from changing a branch.

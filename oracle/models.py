@@ -23,10 +23,12 @@ class Network:
     layers: Sequence[Node]
     loss_name: str
     conventions: Mapping[str, Mapping[str, Any]]  # operation: its non-default keywords
-    replaced: Mapping[str, Function] = field(default_factory=dict)  # operation: a wrong formula
+    # A wrong formula for an operation, or for the layer of one name.
+    replaced: Mapping[str, Function] = field(default_factory=dict)
 
-    def call(self, op: str, **arguments: Any) -> Tensor:
-        return self.replaced.get(op, stock(op))(**{**self.conventions.get(op, {}), **arguments})
+    def call(self, op: str, layer: str, **arguments: Any) -> Tensor:
+        function = self.replaced.get(layer) or self.replaced.get(op) or stock(op)
+        return function(**{**self.conventions.get(op, {}), **arguments})
 
     def forward(
         self, layers: Sequence[Node], params: Mapping[str, Tensor], x: Tensor, watch: Watch | None
@@ -35,20 +37,21 @@ class Network:
             if watch:  # a view of its own, whose gradient is this layer's share alone
                 x = x.view_as(x)
             if node.op == "residual":
-                y = self.call("residual", x=x, branch=self.forward(node.layers, params, x, watch))
+                branch = self.forward(node.layers, params, x, watch)
+                y = self.call(node.op, node.name, x=x, branch=branch)
             else:
                 arrays = {array: params[node.parameter(array)] for array in node.shapes}
-                y = self.call(node.op, x=x, ids=x, **arrays, **node.options)
+                y = self.call(node.op, node.name, x=x, ids=x, **arrays, **node.options)
             if watch:
                 watch(node, x, y)
             x = y
         return x
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        arguments = {}
+        arguments: dict[str, Tensor] = {}
         for first, second in LOSS_ARGUMENTS:
             arguments |= {first: output, second: targets}
-        return self.call(self.loss_name, **arguments)
+        return self.call(self.loss_name, "loss", **arguments)
 
     def trace(self, arrays: Arrays, dtype: str) -> Arrays:
         """One step on `x`, `targets` and `param.NAME`. For each layer NAME, in data-flow order:
@@ -69,7 +72,7 @@ class Network:
                 wanted[f"{node.name}.grad.x"] = x
         grads = torch.autograd.grad(loss, list(wanted.values()), materialize_grads=True)
 
-        results = {}
+        results: dict[str, Tensor] = {}
         for node, x, y in seen:
             results |= {f"{node.name}.x": x, f"{node.name}.output": y}
         return to_numpy({**results, "loss": loss, **dict(zip(wanted, grads, strict=True))})
@@ -82,7 +85,7 @@ class Network:
         frozen: Sequence[str] = (),
         watch: Watch | None = None,
         loss_sums: Callable[[], AbstractContextManager[Any]] = nullcontext,
-        clears_gradients: bool = True,
+        uncleared: Sequence[str] = (),
     ) -> Iterator[tuple[float, dict[str, Tensor]]]:
         """Endless steps on one batch: the loss before each update and the weights after it."""
         x, targets, params = _unpack(arrays, dtype)
@@ -91,8 +94,8 @@ class Network:
         moving = [param for param in params.values() if param.requires_grad]
         update = build_optimizer(moving, **optimizer)
         while True:
-            if clears_gradients:
-                update.zero_grad()
+            for name in params.keys() - set(uncleared):
+                params[name].grad = None
             output = self.forward(self.layers, params, x, watch)
             with loss_sums():
                 loss = self.loss(output, targets)

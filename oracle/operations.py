@@ -76,7 +76,7 @@ def batch_norm(
     channels_last = x.movedim(1, -1)
     rows = channels_last.flatten(end_dim=-2)  # [values per channel, C]
     if running_variance == "biased" and training and running_var is not None:
-        running_var -= momentum * rows.detach().var(0) / len(rows)
+        running_var.data -= momentum * rows.detach().var(0) / len(rows)
     if norm_eps_placement == "outside_sqrt":
         var, mean = torch.var_mean(rows, 0, correction=0)
         if not training and running_mean is not None and running_var is not None:
@@ -132,7 +132,9 @@ def sinusoidal_positions(
 ) -> Tensor:
     frequency = torch.exp(torch.arange(0, width, 2, dtype=dtype) * (-math.log(10000) / width))
     angle = torch.arange(length, dtype=dtype)[:, None] * frequency
-    pairs = torch.stack([angle.sin(), angle.cos()], dim=2 if position_layout == "interleaved" else 1)
+    pairs = torch.stack(
+        [angle.sin(), angle.cos()], dim=2 if position_layout == "interleaved" else 1
+    )
     return pairs.flatten(1)[:, :width]
 
 
@@ -170,6 +172,13 @@ def multi_head_attention(
     )
     attended = attend(q=q, k=k, v=v, causal=causal, mask=None)
     return F.linear(attended.transpose(1, 2).flatten(2), wo, bo)
+
+
+def cached_attention(
+    x: Tensor, wq: Tensor, wk: Tensor, wv: Tensor, wo: Tensor, heads: int
+) -> Tensor:
+    """A key/value cache changes the order of the work, and not its result."""
+    return multi_head_attention(x, wq, wk, wv, wo, heads, causal=True)
 
 
 def reduced(losses: Tensor, reduction: str) -> Tensor:

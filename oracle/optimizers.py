@@ -19,6 +19,7 @@ def build_optimizer(
     beta1: float = 0.9,
     beta2: float = 0.999,
     eps: float = 1e-8,
+    maximize: bool = False,
     *,
     sgd_momentum: str = "sum",
     adam_eps_placement: str = "after_correction",
@@ -26,12 +27,14 @@ def build_optimizer(
     if name == "sgd":
         dampening = momentum if sgd_momentum == "average" else 0
         nesterov = sgd_momentum == "nesterov" and momentum > 0
-        sgd = torch.optim.SGD(params, lr, momentum, dampening, weight_decay, nesterov)
+        sgd = torch.optim.SGD(
+            params, lr, momentum, dampening, weight_decay, nesterov, maximize=maximize
+        )
         for param in params if dampening else ():  # PyTorch would start from g, not from zero
             sgd.state[param]["momentum_buffer"] = torch.zeros_like(param)
         return sgd
     kind = torch.optim.AdamW if name == "adamw" else torch.optim.Adam
-    adam = kind(params, lr, (beta1, beta2), eps, weight_decay)
+    adam = kind(params, lr, (beta1, beta2), eps, weight_decay, maximize=maximize)
 
     @torch.no_grad()
     def move_eps(*_: Any) -> None:
@@ -51,7 +54,7 @@ def build_optimizer(
     return adam
 
 
-Step = Callable[[list[Tensor]], Mapping[str, Any]]  # gradients -> params, m, v (lists) and t
+Step = Callable[[list[Tensor]], Mapping[str, Any]]  # gradients -> params, m, v (lists), step_count
 
 
 def stock_step(params: list[Tensor], **options: Any) -> Step:
@@ -65,7 +68,7 @@ def stock_step(params: list[Tensor], **options: Any) -> Step:
             return {"params": params}
         states = [optimizer.state[param] for param in params]
         return {
-            "t": states[0]["step"].double(),
+            "step_count": states[0]["step"].double(),
             "m": [state["exp_avg"] for state in states],
             "v": [state["exp_avg_sq"] for state in states],
             "params": params,
@@ -83,7 +86,11 @@ def run_steps(start: Callable[..., Step], arrays: Arrays, options: Mapping[str, 
     history: dict[str, list[Tensor]] = {}
     for now in zip(*grads, strict=True):
         for key, value in step(list(now)).items():
-            items = {key: value} if key == "t" else {f"{key}.{i}": v for i, v in enumerate(value)}
+            items = (
+                {key: value}
+                if key == "step_count"
+                else {f"{key}.{i}": v for i, v in enumerate(value)}
+            )
             for name, tensor in items.items():
                 history.setdefault(name, []).append(tensor.clone())
     return to_numpy({name: torch.stack(steps) for name, steps in history.items()})

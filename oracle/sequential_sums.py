@@ -92,7 +92,9 @@ class SequentialSums(TorchDispatchMode):
         order, columns = self.order(a.shape[-1]), b.shape[-1]
         left = np.ascontiguousarray(a.detach().numpy()[..., order])
         right = np.ascontiguousarray(b.detach().numpy()[..., order, :])
-        product = np.einsum("...ik,...kj->...ij", left, right.repeat(2, -1) if columns == 1 else right)
+        product = np.einsum(
+            "...ik,...kj->...ij", left, right.repeat(2, -1) if columns == 1 else right
+        )
         return torch.from_numpy(np.ascontiguousarray(product[..., :columns]))
 
     def addmm(self, bias: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -16,7 +16,9 @@ def elementwise(*own: Mistake) -> list[Mistake]:
             "backward returns the local derivative and ignores the upstream gradient dy",
             x=lambda c: c.grad("x", dy=torch.ones_like(c.x)),
         ),
-        backward("the derivative is taken at the output y, not at x", x=lambda c: c.grad("x", x=c.y)),
+        backward(
+            "the derivative is taken at the output y, not at x", x=lambda c: c.grad("x", x=c.y)
+        ),
         backward("the derivative is taken at dy, not at x", x=lambda c: c.grad("x", x=c.dy)),
         backward("dy is multiplied by the output, not by the derivative", x=lambda c: c.dy * c.y),
         backward("the activation itself is applied to dy", x=lambda c: c.right(x=c.dy)),
@@ -66,7 +68,8 @@ GELU = elementwise(
     ),
     backward("the derivative leaves out the cubic term", x=lambda c: tanh_form_dx(c, ROOT)),
     backward(
-        "the derivative lacks the factor sqrt(2/π)", x=lambda c: tanh_form_dx(c, tanh_slope(c) / ROOT)
+        "the derivative lacks the factor sqrt(2/π)",
+        x=lambda c: tanh_form_dx(c, tanh_slope(c) / ROOT),
     ),
     backward(
         "the derivative has sech where it needs sech²",
@@ -74,7 +77,9 @@ GELU = elementwise(
     ),
     forward("erf is taken of x, not of x/sqrt(2)", lambda c: 0.5 * c.x * (1 + torch.erf(c.x))),
     forward("it is the sigmoid approximation x·σ(1.702x)", lambda c: c.x * (1.702 * c.x).sigmoid()),
-    forward("the tanh form lacks its cubic term", lambda c: c.x * (1 + tanh_form(c.x, cubic=0)) / 2),
+    forward(
+        "the tanh form lacks its cubic term", lambda c: c.x * (1 + tanh_form(c.x, cubic=0)) / 2
+    ),
     forward("the tanh form has x² for x³", lambda c: c.x * (1 + tanh_form(c.x, power=2)) / 2),
     *(
         forward(
@@ -160,10 +165,12 @@ MISTAKES = {
         ),
         forward("the exponentials are not divided by their sum", lambda c: shifted_exp(c.x)),
         backward(
-            "only the diagonal of the softmax Jacobian is used: dx = dy·y·(1 - y), as for a sigmoid",
+            "only the diagonal of the softmax Jacobian is used, dy·y·(1 - y), as for a sigmoid",
             x=lambda c: c.dy * c.y * (1 - c.y),
         ),
-        backward("backward returns y(1 - y) and ignores the upstream dy", x=lambda c: c.y * (1 - c.y)),
+        backward(
+            "backward returns y(1 - y) and ignores the upstream dy", x=lambda c: c.y * (1 - c.y)
+        ),
         backward("the sum(dy·y) term is missing from the softmax dx", x=lambda c: c.dy * c.y),
         backward(
             "the softmax dx subtracts sum(dy), not sum(dy·y)",

@@ -54,7 +54,9 @@ def in_softmax(mistake: Mistake) -> Mistake:
 
 
 ATTENTION = [
-    forward("the scores are not scaled by 1/sqrt(d_head)", lambda c: scaled(c, c.q.shape[-1] ** 0.5)),
+    forward(
+        "the scores are not scaled by 1/sqrt(d_head)", lambda c: scaled(c, c.q.shape[-1] ** 0.5)
+    ),
     forward(
         "the scores are scaled by 1/d_head, not 1/sqrt(d_head)",
         lambda c: scaled(c, c.q.shape[-1] ** -0.5),
@@ -71,10 +73,14 @@ ATTENTION = [
         "the scores are scaled by 1/sqrt(heads), not 1/sqrt(d_head)",
         lambda c: scaled(c, (c.q.shape[-1] / c.q.shape[1]) ** 0.5),
     ),
-    forward("the scores are multiplied by the scale sqrt(d_head)", lambda c: scaled(c, c.q.shape[-1])),
+    forward(
+        "the scores are multiplied by the scale sqrt(d_head)", lambda c: scaled(c, c.q.shape[-1])
+    ),
     forward("q and k are swapped", lambda c: c.right(q=c.k, k=c.q)),
     forward("the causal mask is not applied", lambda c: c.right(causal=False)),
-    forward("the causal mask is transposed: it hides the past", lambda c: causal_mask(c, torch.triu)),
+    forward(
+        "the causal mask is transposed: it hides the past", lambda c: causal_mask(c, torch.triu)
+    ),
     forward(
         "the causal mask is off by one: a token sees the next one",
         lambda c: causal_mask(c, lambda ones: ones.tril(1)),
@@ -83,9 +89,16 @@ ATTENTION = [
         "the causal mask is off by one: a token does not see itself",
         lambda c: causal_mask(c, lambda ones: ones.tril(-1)),
     ),
-    forward("the mask is dropped when causal is set", lambda c: c.right(mask=None) if c.causal else c.y),
-    forward("causal is dropped when there is a mask", lambda c: c.right(causal=c.causal and c.mask is None)),
-    forward("a fully masked row gives NaN; it should give zeros", lambda c: masked(c).softmax(-1) @ c.v),
+    forward(
+        "the mask is dropped when causal is set", lambda c: c.right(mask=None) if c.causal else c.y
+    ),
+    forward(
+        "causal is dropped when there is a mask",
+        lambda c: c.right(causal=c.causal and c.mask is None),
+    ),
+    forward(
+        "a fully masked row gives NaN; it should give zeros", lambda c: masked(c).softmax(-1) @ c.v
+    ),
     forward(
         "a fully masked row attends to every key equally; it should give zeros",
         lambda c: masked(c, -1e30).softmax(-1) @ c.v,
@@ -107,7 +120,9 @@ ATTENTION = [
         "no gradient flows through the attention softmax to q and k",
         lambda c: weights(c).detach() @ c.v,
     ),
-    backward("dv uses the attention weights without transposing them", v=lambda c: weights(c) @ c.dy),
+    backward(
+        "dv uses the attention weights without transposing them", v=lambda c: weights(c) @ c.dy
+    ),
     backward("dk uses the score gradient without transposing it", k=lambda c: dscores(c) @ c.q),
     backward("dq uses the transposed score gradient", q=lambda c: dscores(c).mT @ c.k),
     backward(

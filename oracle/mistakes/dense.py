@@ -3,11 +3,27 @@
 import torch
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, backward, backward_of, forward
+from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
 
 
 def rows(x: Tensor) -> Tensor:
     return x.reshape(-1, x.shape[-1])
+
+
+LEARNING_RATES = (1, 0.5, 0.1, 0.05, 0.02, 0.01, 0.005, 0.001, 1e-4)
+
+
+def updated_too_early(lr: float) -> list[Mistake]:
+    def dx(c: Given) -> Tensor:
+        return c.dy @ (c.weight - lr * c.grad("weight"))
+
+    return [
+        backward(f"dx uses the weight after its update (lr {lr:g}), not before it", x=dx),
+        backward(
+            f"dx is added twice, before and after the weight's update (lr {lr:g})",
+            x=lambda c: c.dy @ c.weight + dx(c),
+        ),
+    ]
 
 
 def one_row_each(c: Given, keep_last: bool) -> Tensor:
@@ -23,7 +39,12 @@ def counts(c: Given) -> Tensor:
 
 
 def sinusoids(
-    c: Given, base: float = 10000, stretch: float = 1, start: int = 0, paired: bool = True, phase: int = 0
+    c: Given,
+    base: float = 10000,
+    stretch: float = 1,
+    start: int = 0,
+    paired: bool = True,
+    phase: int = 0,
 ) -> Tensor:
     length, width = c.x.shape[-2:] if c.op == "add_positions" else (c.length, c.width)
     column = torch.arange(width, dtype=torch.float64)
@@ -59,7 +80,9 @@ MISTAKES = {
         forward(
             "the bias is added once for every input", lambda c: c.right(bias=c.bias * c.x.shape[-1])
         ),
-        forward("the bias is added along the batch axis", lambda c: c.right(bias=None) + c.bias[:, None]),
+        forward(
+            "the bias is added along the batch axis", lambda c: c.right(bias=None) + c.bias[:, None]
+        ),
         forward("the weight is used transposed", lambda c: c.right(weight=c.weight.T)),
         forward(
             "x and the weight are multiplied elementwise, not as matrices",
@@ -77,6 +100,7 @@ MISTAKES = {
             "the dot product leaves out the first input",
             lambda c: c.right(x=c.x[..., 1:], weight=c.weight[:, 1:]),
         ),
+        *(mistake for lr in LEARNING_RATES for mistake in updated_too_early(lr)),
         backward("dx uses the transposed weight", x=lambda c: c.dy @ c.weight.T),
         backward(
             "dx is built from the weight's gradient, not from the weight",

@@ -38,7 +38,9 @@ def error(c: Given) -> Tensor:
 
 
 def guarded_logs(tiny: float) -> dict[str, list[Mistake]]:
-    clipped = f"the log is taken of a probability clipped or padded by {tiny:g}, which caps the loss"
+    clipped = (
+        f"the log is taken of a probability clipped or padded by {tiny:g}, which caps the loss"
+    )
     return {
         "cross_entropy": [
             forward(clipped, lambda c: nll(c, c.logits.softmax(-1).clamp(min=tiny).log())),
@@ -72,10 +74,15 @@ MISTAKES = {
         ),
         backward(
             "ignored rows still get a gradient",
-            logits=lambda c: c.grad("logits")
-            + (c.logits.softmax(-1) - (c.targets[..., None] == torch.arange(c.logits.shape[-1])) * 1.0)
-            * ~valid(c)[..., None]
-            / valid(c).sum(),
+            logits=lambda c: (
+                c.grad("logits")
+                + (
+                    c.logits.softmax(-1)
+                    - (c.targets[..., None] == torch.arange(c.logits.shape[-1])) * 1.0
+                )
+                * ~valid(c)[..., None]
+                / valid(c).sum()
+            ),
         ),
         backward(
             "the one-hot target is not subtracted from the gradient",
@@ -97,7 +104,7 @@ MISTAKES = {
     "bce_with_logits": [
         *(mistake for guard in GUARDS for mistake in guard["bce_with_logits"]),
         forward(
-            "log(p) and log(1 - p) are taken after the sigmoid has saturated to 0 or 1, and overflow",
+            "log(p) and log(1 - p) overflow, since the sigmoid has saturated to 0 or 1",
             lambda c: bce(c, 1 / (1 + (-c.logits).exp())),
         ),
         forward(

@@ -94,7 +94,7 @@ NORM: list[Mistake] = [
     forward(
         "eps is added outside the square root", lambda c: divided_by(c, lambda v: v.sqrt() + c.eps)
     ),
-    forward("eps is left out", lambda c: divided_by(c, torch.sqrt)),
+    forward("eps is left out, or is far too small", lambda c: divided_by(c, torch.sqrt)),
     forward(
         "it divides by the variance: the square root is missing",
         lambda c: divided_by(c, lambda var: var + c.eps),
@@ -151,7 +151,9 @@ NORM: list[Mistake] = [
     backward("dx is divided by the variance, not by σ", x=lambda c: dx(c) / sigma(c)),
     backward("dx is multiplied by σ, not divided by it", x=lambda c: dx(c) * sigma(c) ** 2),
     backward("dy is passed through the norm unchanged", x=lambda c: c.dy),
-    backward("the weight's gradient uses x, not the normalized x̂", weight=lambda c: summed(c, c.dy * c.x)),
+    backward(
+        "the weight's gradient uses x, not the normalized x̂", weight=lambda c: summed(c, c.dy * c.x)
+    ),
     backward(
         "the weight's gradient uses the output, not the normalized x̂",
         weight=lambda c: summed(c, c.dy * affine(c, x_hat(c))),
@@ -175,9 +177,12 @@ NORM: list[Mistake] = [
 MISTAKES = {
     "layer_norm": [
         *NORM,
-        forward("the statistics run over the batch axis, not the features", lambda c: over(c, (0,))),
         forward(
-            "the statistics run along axis 1, not the last", lambda c: over(c, (min(1, c.x.ndim - 1),))
+            "the statistics run over the batch axis, not the features", lambda c: over(c, (0,))
+        ),
+        forward(
+            "the statistics run along axis 1, not the last",
+            lambda c: over(c, (min(1, c.x.ndim - 1),)),
         ),
         backward(
             "only the last row counts: the gradient is assigned, not summed",
@@ -192,10 +197,19 @@ MISTAKES = {
     ],
     "batch_norm": [
         *NORM,
-        backward_of("in eval mode, backward still uses the training formula", lambda c: in_mode(c, True)),
-        forward("eval mode uses the batch's statistics, not the running ones", lambda c: in_mode(c, True)),
-        forward("training uses the running statistics, not the batch's", lambda c: in_mode(c, False)),
-        forward("the statistics run over the batch alone, not over pixels too", lambda c: over(c, (0,))),
+        backward_of(
+            "in eval mode, backward still uses the training formula", lambda c: in_mode(c, True)
+        ),
+        forward(
+            "eval mode uses the batch's statistics, not the running ones",
+            lambda c: in_mode(c, True),
+        ),
+        forward(
+            "training uses the running statistics, not the batch's", lambda c: in_mode(c, False)
+        ),
+        forward(
+            "the statistics run over the batch alone, not over pixels too", lambda c: over(c, (0,))
+        ),
         forward("the statistics run over the features, not the batch", lambda c: over(c, (1,))),
         backward(
             "the mean terms of dx divide by the batch size, not by N·H·W",

@@ -41,7 +41,10 @@ ADAM: Lines = {
     "update": lambda s: s.lr * s.m_hat / _denominator(s),
     "w": lambda s: s.w - s.update,
 }
-DECOUPLED: Lines = {"g": lambda s: s.grad, "w": lambda s: s.w * (1 - s.lr * s.weight_decay) - s.update}
+DECOUPLED: Lines = {
+    "g": lambda s: s.grad,
+    "w": lambda s: s.w * (1 - s.lr * s.weight_decay) - s.update,
+}
 RIGHT = {"sgd": SGD, "adam": ADAM, "adamw": ADAM | DECOUPLED}
 
 
@@ -83,7 +86,10 @@ ADAM_ONLY: list[tuple[str, Lines]] = [
     ("the bias correction is missing", {"m_hat": lambda s: s.m, "v_hat": lambda s: s.v}),
     ("the bias correction of m is missing", {"m_hat": lambda s: s.m}),
     ("the bias correction of v is missing", {"v_hat": lambda s: s.v}),
-    ("the bias correction has no exponent t: every step is corrected as step 1", {"t": lambda s: 1}),
+    (
+        "the bias correction has no exponent t: every step is corrected as step 1",
+        {"t": lambda s: 1},
+    ),
     ("the step count t of the bias correction is one too high", {"t": lambda s: s.step + 1}),
     (
         "the step count t of the bias correction advances once per parameter, not once per step",
@@ -142,7 +148,9 @@ def wrong_step(params: list[Tensor], name: str, changed: Lines, **options: Any) 
     options = {"sgd_momentum": "sum", "adam_eps_placement": "after_correction", **options}
     latest: dict[torch.Size, SimpleNamespace] = {}
     common = {"step": 0, "count": len(params), "latest": latest, **options}
-    states = [SimpleNamespace(w=w, m=0 * w, v=0 * w, index=i, **common) for i, w in enumerate(params)]
+    states = [
+        SimpleNamespace(w=w, m=0 * w, v=0 * w, index=i, **common) for i, w in enumerate(params)
+    ]
 
     def step(grads: list[Tensor]) -> dict[str, Any]:
         for s, grad in zip(states, grads, strict=True):
@@ -151,7 +159,6 @@ def wrong_step(params: list[Tensor], name: str, changed: Lines, **options: Any) 
                 setattr(s, value, line(s))
             latest[s.w.shape] = s
         fields = {"m": "m", "v": "v", "params": "w"}
-        results = {key: [getattr(s, field) for s in states] for key, field in fields.items()}
-        return {"t": torch.tensor(float(getattr(states[-1], "t", 0))), **results}
+        return {key: [getattr(s, field) for s in states] for key, field in fields.items()}
 
     return step

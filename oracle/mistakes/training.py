@@ -50,15 +50,22 @@ MISTAKES = {
         ),
         forward(
             "the factor divides by the sum of squares: the square root is missing",
-            lambda c: clipped_by(c, norms(c).square().sum()) if norms(c).norm() > c.max_norm else c.y,
+            lambda c: (
+                clipped_by(c, norms(c).square().sum()) if norms(c).norm() > c.max_norm else c.y
+            ),
         ),
         forward(
             "each tensor is clipped by its own norm, not by the global one",
             lambda c: [c.right(grads=[grad])[0] for grad in c.grads],
         ),
-        forward("the tensors' norms are added, not their squares", lambda c: clipped_by(c, norms(c).sum())),
+        forward(
+            "the tensors' norms are added, not their squares",
+            lambda c: clipped_by(c, norms(c).sum()),
+        ),
         forward("the norm is that of the last tensor alone", lambda c: clipped_by(c, norms(c)[-1])),
-        forward("the norm is that of the largest tensor alone", lambda c: clipped_by(c, norms(c).max())),
+        forward(
+            "the norm is that of the largest tensor alone", lambda c: clipped_by(c, norms(c).max())
+        ),
         forward(
             "small gradients are scaled up: the factor is not capped at 1",
             lambda c: times(c, c.max_norm / (norms(c).norm() + c.clip_eps)),
@@ -80,11 +87,14 @@ MISTAKES = {
         ),
         forward("the cosine's progress is t/T", lambda c: cosine(c, lambda t: t / c.total)),
         forward(
-            "the cosine's progress is (t - W)/T", lambda c: cosine(c, lambda t: (t - c.warmup) / c.total)
+            "the cosine's progress is (t - W)/T",
+            lambda c: cosine(c, lambda t: (t - c.warmup) / c.total),
         ),
     ],
     "next_token_probabilities": [
-        forward("logits outside the top k are set to about 0, not to -inf", lambda c: top_k_filled(c, 0)),
+        forward(
+            "logits outside the top k are set to about 0, not to -inf", lambda c: top_k_filled(c, 0)
+        ),
         forward("the token that crosses top_p is dropped", without_crossing_token),
         forward(
             "the logits are multiplied by the temperature",

@@ -113,9 +113,16 @@ MISTAKES = {
             "only the last input channel counts",
             lambda c: c.right(x=c.x[:, -1:], weight=c.weight[:, -1:]),
         ),
-        forward("the padding repeats the edge; it should be zeros", lambda c: padded_with(c, "replicate")),
-        forward("the padding wraps around; it should be zeros", lambda c: padded_with(c, "circular")),
-        forward("the padding mirrors the image; it should be zeros", lambda c: padded_with(c, "reflect")),
+        forward(
+            "the padding repeats the edge; it should be zeros",
+            lambda c: padded_with(c, "replicate"),
+        ),
+        forward(
+            "the padding wraps around; it should be zeros", lambda c: padded_with(c, "circular")
+        ),
+        forward(
+            "the padding mirrors the image; it should be zeros", lambda c: padded_with(c, "reflect")
+        ),
         backward(
             "only the last image of the batch counts: the gradient is assigned, not summed",
             weight=lambda c: c.grad("weight", x=c.x[-1:], dy=c.dy[-1:]),
@@ -139,14 +146,22 @@ MISTAKES = {
             "the gradient is spread over the window, as in average pooling",
             lambda c: windows(c).mean((-2, -1)),
         ),
-        backward_of("every cell of the window gets the gradient", lambda c: windows(c).sum((-2, -1))),
-        backward_of("the gradient goes to the window's first cell", lambda c: windows(c)[..., 0, 0]),
+        backward_of(
+            "every cell of the window gets the gradient", lambda c: windows(c).sum((-2, -1))
+        ),
+        backward_of(
+            "the gradient goes to the window's first cell", lambda c: windows(c)[..., 0, 0]
+        ),
         backward(
             "the row and column of the maximum are swapped",
             x=lambda c: scattered(c, shares(c).mT, torch.add),
         ),
-        forward("the padding is zeros, which beat negative values", lambda c: padded_with(c, "constant")),
-        forward("the running maximum starts at 0, which beats negative values", lambda c: c.y.relu()),
+        forward(
+            "the padding is zeros, which beat negative values", lambda c: padded_with(c, "constant")
+        ),
+        forward(
+            "the running maximum starts at 0, which beats negative values", lambda c: c.y.relu()
+        ),
         forward("it takes the average, not the maximum", lambda c: windows(c).mean((-2, -1))),
         forward("it takes the minimum, not the maximum", lambda c: -c.right(x=-c.x)),
     ],

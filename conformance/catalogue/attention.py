@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import impl
+from conformance.cases import REQUIRED, Operation, case, two_backwards
+from conformance.draws import Shape, normal
+
+
+def scattered_mask(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Every query sees at least itself."""
+    return (rng.random(shape) < 0.5) | np.eye(shape[-1], dtype=bool)
+
+
+def padding_mask(_: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Sequence b ends in b + 1 tokens of padding."""
+    seen = np.arange(shape[-1]) < shape[-1] - 1 - np.arange(shape[0])[:, None]
+    return np.broadcast_to(seen[:, None, None], shape).copy()
+
+
+def left_padded_causal_mask(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """The padding at the start of each sequence sees nothing at all."""
+    return np.tril(padding_mask(rng, shape)[..., ::-1])
+
+
+def offset(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """One large feature, which moves all the scores of a head up or down by about 800."""
+    values = rng.normal(size=shape)
+    values[..., 0] = 40 * rng.choice([-1, 1], (*shape[:2], 1))
+    return values
+
+
+PROJECTIONS = ("wq", "wk", "wv", "wo")
+SELF_ATTENTION: dict[str, Any] = {
+    "arrays": {"x": "B T D"} | dict.fromkeys(PROJECTIONS, "D D"),
+    "output": "B T D",
+    "draws": dict.fromkeys(PROJECTIONS, normal(0.4)),
+    "layouts": dict.fromkeys(PROJECTIONS, "weight_layout"),
+}
+
+OPERATIONS = [
+    Operation(
+        "attention",
+        arrays={"q": "B H T d", "k": "B H T d", "v": "B H T d", "mask": "B H T T"},
+        output="B H T d",
+        options={"causal": False, "mask": None},
+        constants=("mask",),
+        layouts={"mask": "mask"},
+        layer=impl.Attention,
+        cases=[
+            case("plain", B=2, H=3, T=5, d=4),
+            case("one-head", B=1, H=1, T=3, d=2),
+            case("square", B=4, H=4, T=4, d=4),
+            case("causal", B=2, H=3, T=5, d=4, causal=True),
+            case("causal-square", B=4, H=4, T=4, d=4, causal=True),
+            case("mask", B=2, H=3, T=5, d=4, mask=scattered_mask),
+            case("padding-mask", B=2, H=3, T=6, d=4, mask=padding_mask),
+            case("mask-and-causal", B=2, H=3, T=6, d=4, mask=scattered_mask, causal=True),
+            case("fully-masked-row", B=2, H=3, T=6, d=4, mask=left_padded_causal_mask),
+            case("long-sequence", B=1, H=2, T=139, d=6),
+            case("long-causal", B=1, H=2, T=139, d=6, causal=True),
+            case("wide-head", B=1, H=2, T=5, d=67),
+            case("small-values", B=2, H=3, T=5, d=4, q=normal(1e-3), dy=normal(1e-6)),
+            case("sharp", B=2, H=3, T=7, d=4, q=normal(4), dy=normal(1e4)),
+            case("huge", B=3, H=4, T=5, d=4, q=offset, k=offset, extreme=True),
+            case("huge-causal", B=3, H=4, T=5, d=4, q=offset, k=offset, causal=True, extreme=True),
+        ],
+    ),
+    Operation(
+        "multi_head_attention",
+        **SELF_ATTENTION,
+        options={"heads": 1, "causal": False},
+        layer=lambda wq, heads, causal, bq=None: impl.MultiHeadAttention(
+            len(wq), heads, causal, bq is not None
+        ),
+        cases=[
+            case("one-head", B=2, T=3, D=4),
+            case("two-heads", B=3, T=5, D=8, heads=2),
+            case("three-heads-causal", B=2, T=5, D=12, heads=3, causal=True),
+            case("square", B=3, T=3, D=9, heads=3),
+            case("batch-of-1", B=1, T=4, D=6, heads=2, causal=True),
+            case("long-causal", B=2, T=71, D=10, heads=2, causal=True),
+            case("small-values", B=2, T=5, D=6, heads=2, x=normal(0.03), dy=normal(1e-6)),
+            two_backwards(B=2, T=5, D=6, heads=2),
+        ],
+    ),
+    Operation(
+        "cached_attention",
+        form="function",
+        **SELF_ATTENTION,
+        options={"heads": 1, "chunk": REQUIRED},
+        cases=[
+            case("token-by-token", B=2, T=5, D=8, heads=2, chunk=1),
+            case("in-chunks", B=3, T=8, D=6, heads=3, chunk=3),
+            case("long", B=1, T=139, D=6, heads=2, chunk=67),
+        ],
+    ),
+]

@@ -1,0 +1,138 @@
+"""Optimizers, clipping, the schedule and sampling.
+
+An array with the axes "list" stands for a list of arrays, of the case's `shapes`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from conformance.cases import REQUIRED, Operation, case
+from conformance.draws import Shape, normal, spanning
+
+MIXED = [(3, 4), (4,), (3, 4), (2, 3, 2), (4,)]  # state shared by shape shows too
+EQUAL = [(4, 4), (4, 4), (4, 4)]
+TANH_MLP = [(8, 4), (8,), (8, 8), (8,), (2, 8), (2,)]
+
+
+def fading(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Gradients [steps, ...] that shrink, and are zero at the first and every third step."""
+    step = np.arange(shape[0]).reshape(-1, *[1] * (len(shape) - 1))
+    return rng.normal(size=shape) * 0.8**step * (step % 3 != 0)
+
+
+def adam(name: str, weight_decay: float) -> Operation:
+    return Operation(
+        name,
+        form="optimizer",
+        arrays={"params": "list", "grads": "list"},
+        options={
+            "lr": 1e-3,
+            "beta1": 0.9,
+            "beta2": 0.999,
+            "eps": 1e-8,
+            "weight_decay": weight_decay,
+        },
+        draws={"params": normal(0.1)},
+        conventions=("adam_eps", "adam_eps_placement"),
+        cases=[
+            case("one-tensor", shapes=[(2, 3)], steps=5),
+            case("equal-shapes", shapes=EQUAL, steps=10),
+            case("mixed-shapes", shapes=MIXED, steps=10),
+            case("50-steps", shapes=TANH_MLP, steps=50),
+            case("other-lr", shapes=MIXED, steps=10, lr=0.05),
+            case("other-beta1", shapes=MIXED, steps=10, beta1=0.6),
+            case("other-beta2", shapes=MIXED, steps=10, beta2=0.95),
+            case("other-eps", shapes=MIXED, steps=10, eps=0.01),
+            case("weight-decay", shapes=MIXED, steps=10, weight_decay=0.3, params=normal()),
+            case("no-weight-decay", shapes=MIXED, steps=10, weight_decay=0.0),
+            case(
+                "all-options",
+                shapes=MIXED,
+                steps=20,
+                lr=0.05,
+                beta1=0.8,
+                beta2=0.9,
+                eps=1e-3,
+                weight_decay=0.3,
+            ),
+            case("gradients-near-eps", shapes=MIXED, steps=10, grads=normal(3e-8)),
+            case("large-gradients", shapes=MIXED, steps=10, grads=normal(1e4)),
+            case("zero-gradients", shapes=MIXED, steps=30, grads=fading),
+            case("many-steps", shapes=[(5,)], steps=300),
+        ],
+    )
+
+
+def ladder(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Logits of the probabilities 0.4, 0.3, 0.2 and 0.1, shuffled in each row."""
+    rows = np.broadcast_to(np.log([0.4, 0.3, 0.2, 0.1]), shape)
+    return rng.permuted(rows, axis=-1) + rng.normal(0, 0.01, shape)
+
+
+OPERATIONS = [
+    Operation(
+        "sgd",
+        form="optimizer",
+        arrays={"params": "list", "grads": "list"},
+        options={"lr": 1e-3, "momentum": 0.0, "weight_decay": 0.0},
+        draws={"params": normal(0.1)},
+        conventions=("sgd_momentum",),
+        cases=[
+            case("one-tensor", shapes=[(2, 3)], steps=3),
+            case("mixed-shapes", shapes=MIXED, steps=10, lr=0.05),
+            case("momentum", shapes=MIXED, steps=10, lr=0.05, momentum=0.9),
+            case("momentum-equal-shapes", shapes=EQUAL, steps=50, lr=0.05, momentum=0.6),
+            case("weight-decay", shapes=MIXED, steps=10, lr=0.05, weight_decay=0.3),
+            case("all-options", shapes=MIXED, steps=20, lr=0.05, momentum=0.8, weight_decay=0.3),
+            case("zero-gradients", shapes=MIXED, steps=12, lr=0.05, momentum=0.9, grads=fading),
+            case("large-gradients", shapes=MIXED, steps=5, lr=0.05, grads=normal(1e4)),
+        ],
+    ),
+    adam("adam", weight_decay=0.0),
+    adam("adamw", weight_decay=0.01),
+    Operation(
+        "clip_grad_norm",
+        form="function",
+        arrays={"grads": "list"},
+        options={"max_norm": REQUIRED},
+        draws={"grads": spanning(3, 6)},
+        conventions=("clip_eps",),
+        cases=[
+            case("one-tensor", shapes=[(3, 4)], max_norm=1.0),
+            case("several-tensors", shapes=MIXED, max_norm=2.5),
+            case("only-the-total-is-over", shapes=EQUAL, max_norm=25.0),
+            case("under-the-limit", shapes=MIXED, max_norm=60.0),
+            case("small-values", shapes=MIXED, max_norm=1.0, grads=normal(1e-3)),
+            case("zeros", shapes=MIXED, max_norm=1.0, grads=normal(0)),
+            case("long", shapes=[(67, 61), (5,)], max_norm=1.0),
+        ],
+    ),
+    Operation(
+        "warmup_cosine",
+        form="function",
+        options={"peak": REQUIRED, "warmup": REQUIRED, "total": REQUIRED, "floor": 0.0},
+        output="total",
+        cases=[
+            case("plain", peak=0.01, warmup=5, total=20),
+            case("floor", peak=0.3, warmup=8, total=30, floor=0.05),
+            case("no-warmup", peak=0.01, warmup=0, total=12),
+        ],
+    ),
+    Operation(
+        "next_token_probabilities",
+        form="function",
+        arrays={"logits": "... V"},
+        output="... V",
+        options={"temperature": 1.0, "top_k": None, "top_p": None},
+        cases=[
+            case("plain", lead=(3,), V=7),
+            case("temperature", lead=(3,), V=7, temperature=0.6),
+            case("top-k", lead=(3,), V=9, top_k=3, logits=normal(mean=-1)),
+            case("top-p", lead=(3,), V=4, top_p=0.8, logits=ladder),
+            case("top-p-below-the-first", lead=(3,), V=4, top_p=0.2, logits=ladder),
+            case("all-options", lead=(3,), V=4, temperature=0.5, top_k=3, top_p=0.7, logits=ladder),
+            case("huge", lead=(3,), V=7, logits=normal(mean=1e3), temperature=0.5, extreme=True),
+        ],
+    ),
+]

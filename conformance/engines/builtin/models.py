@@ -1,0 +1,98 @@
+"""The built-in adapter's functions for whole models."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import impl
+from conformance.catalogue.models import DECODER
+from conformance.engines.builtin.operations import OPTIMIZERS, Step, build, load, views
+from conformance.judge import Tensors
+from oracle import architectures
+from oracle.weights import to_weights_bin
+
+Tap = Callable[[str, Any], Any]
+
+
+def mlp(params: Tensors, sizes: Sequence[int], activation: str, **training: Any) -> Step:
+    return stepper(loaded(impl.mlp(sizes, lambda: build(activation, {})), params), **training)
+
+
+def cnn(params: Tensors, image_size: int, channels: Any, hidden: int, **training: Any) -> Step:
+    return stepper(
+        loaded(impl.cnn(image_size, channels=channels, hidden=hidden), params), **training
+    )
+
+
+def encoder(
+    params: Tensors, blocks: int, width: int, heads: int, hidden: int, **training: Any
+) -> Step:
+    return stepper(loaded(impl.Encoder(blocks, width, heads, hidden), params), **training)
+
+
+def decoder(params: Tensors, **options: Any) -> Step:
+    """Its weights reach it as weights.bin, as they reach the reference trainer."""
+    config = {name: options.pop(name) for name in DECODER}
+    weights_bin = to_weights_bin(architectures.decoder(**config), params)
+    model = impl.Decoder(impl.DecoderConfig(layers=config.pop("blocks"), **config))
+    with tempfile.TemporaryDirectory(prefix="backcheck-") as folder:
+        path = Path(folder) / "weights.bin"
+        path.write_bytes(weights_bin)
+        impl.load_weights_bin(model, path)
+    return stepper(model.astype(dtype_of(params)), **options)
+
+
+def sequential(params: Tensors, layers: Sequence[Mapping[str, Any]], **training: Any) -> Step:
+    def children(descriptions: Sequence[Mapping[str, Any]]) -> dict[str, impl.Layer]:
+        return {layer["name"].rpartition(".")[2]: child(layer) for layer in descriptions}
+
+    def child(layer: Mapping[str, Any]) -> impl.Layer:
+        if layer["op"] == "residual":
+            return impl.Residual(**children(layer["layers"]))
+        prefix = layer["name"] + "."
+        own = {
+            name.removeprefix(prefix): a for name, a in params.items() if name.startswith(prefix)
+        }
+        return build(layer["op"], {**layer, **own})
+
+    return stepper(loaded(impl.Sequential(**children(layers)), params), **training)
+
+
+def dtype_of(params: Tensors) -> np.dtype:
+    return next(iter(params.values())).dtype
+
+
+def loaded(model: impl.Sequential, params: Tensors) -> impl.Sequential:
+    load(model, params, dtype_of(params))
+    return model
+
+
+def stepper(
+    model: impl.Sequential, loss: str, optimizer: str, lr: float, head_only: bool = False
+) -> Step:
+    criterion = build(loss, {})
+    trained = model.layers["head"] if head_only else model
+    train = impl.TrainStep(model, criterion, OPTIMIZERS[optimizer](trained.parameters(), lr))
+
+    def step(x: np.ndarray, targets: np.ndarray, tap: Tap | None = None) -> dict[str, Any]:
+        if tap:
+            listen(criterion, "backward", "loss.grad.x", tap)
+            for name, layer in model.named_layers().items():
+                listen(layer, "forward", f"{name}.output", tap)
+                listen(layer, "backward", f"{name}.grad.x", tap)
+        value = train(x, targets)
+        return {"loss": value, "params": views(model, "data"), "grads": views(model, "grad")}
+
+    return step
+
+
+def listen(owner: object, method: str, name: str, tap: Tap) -> None:
+    """Passes what the method returns through `tap`."""
+    original = getattr(owner, method)
+    setattr(owner, method, lambda *args, **keywords: tap(name, original(*args, **keywords)))
+
+
+FUNCTIONS = {function.__name__: function for function in (mlp, cnn, decoder, encoder, sequential)}

@@ -1,0 +1,138 @@
+"""The built-in adapter's functions for single operations."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import impl
+import impl.sampling
+from conformance.cases import Operation
+from conformance.catalogue import CATALOGUE
+from conformance.judge import Tensors
+
+OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
+    "sgd": impl.SGD,
+    "adam": impl.Adam,
+    "adamw": impl.AdamW,
+}
+
+Step = Callable[..., dict[str, Any]]
+
+
+def functions(dtype: str) -> dict[str, Callable[..., Any]]:
+    # One layer for each p, so that a call shows what earlier ones have left behind.
+    dropout_layer = functools.cache(lambda p: impl.Dropout(p, np.random.default_rng(0)))
+
+    def dropout(x: np.ndarray, p: float, training: bool) -> Any:
+        layer = dropout_layer(p).train(training)
+        return layer.forward(x), lambda dy: {"x": layer.backward(dy)}
+
+    def sinusoidal_positions(length: int, width: int) -> np.ndarray:
+        return impl.sinusoidal_positions(length, width, dtype)
+
+    def next_token_probabilities(**arguments: Any) -> np.ndarray:
+        return impl.sampling.next_token_probabilities(**arguments)
+
+    plain: list[Callable[..., Any]] = [dropout, sinusoidal_positions, next_token_probabilities]
+    plain += [cached_attention, clip_grad_norm, warmup_cosine]
+    return {
+        **{name: layer_function(op, dtype) for name, op in CATALOGUE.items() if op.layer},
+        **{name: optimizer_function(kind) for name, kind in OPTIMIZERS.items()},
+        **{function.__name__: function for function in plain},
+    }
+
+
+def build(op: str, arguments: Mapping[str, Any]) -> Any:
+    constructor = CATALOGUE[op].layer
+    assert constructor is not None
+    taken = inspect.signature(constructor).parameters
+    return constructor(**{name: arguments[name] for name in taken if name in arguments})
+
+
+def views(model: impl.Layer, part: str) -> Tensors:
+    """Each parameter's `data` or `grad` by the catalogue's name, in which Q, K and V are apart."""
+    arrays: Tensors = {}
+    for name, parameter in model.named_parameters().items():
+        *path, array = name.split(".")
+        values = getattr(parameter, part)
+        if path[-1:] in (["qkv"], ["out"]):
+            roles = "qkv" if path[-1] == "qkv" else "o"
+            for role, rows in zip(roles, np.split(values, len(roles)), strict=True):
+                arrays[".".join([*path[:-1], array[0] + role])] = rows
+        else:
+            arrays[name] = values
+    return arrays
+
+
+def load(model: impl.Layer, params: Mapping[str, Any], dtype: Any) -> None:
+    for name, view in views(model.astype(dtype), "data").items():
+        view[...] = params[name]
+
+
+def layer_function(operation: Operation, dtype: str) -> Callable[..., Any]:
+    def function(**arguments: Any) -> Any:
+        layer = build(operation.name, arguments)
+        if isinstance(layer, impl.Loss):
+            prediction, target = operation.arrays
+            loss = layer.forward(arguments[prediction], arguments[target])
+            return loss, lambda dy: {prediction: dy * layer.backward()}
+
+        load(layer.train(arguments.get("training", True)), arguments, dtype)
+        own = [*views(layer, "data"), *operation.state]
+        inputs = [name for name in operation.arrays if name not in own]
+        for name in operation.state:
+            getattr(layer, name)[...] = arguments[name]
+        y = layer.forward(*(arguments[name] for name in inputs))
+        for name in operation.state:
+            arguments[name][...] = getattr(layer, name)
+
+        def backward(dy: np.ndarray) -> Tensors:
+            dx = layer.backward(dy)
+            by_input = zip(inputs, dx if isinstance(dx, tuple) else [dx], strict=False)
+            return dict(by_input) | views(layer, "grad")
+
+        return y, backward
+
+    return function
+
+
+def optimizer_function(kind: Callable[..., impl.Optimizer]) -> Callable[..., Step]:
+    def function(params: list[np.ndarray], **options: Any) -> Step:
+        parameters = [impl.Parameter(values) for values in params]
+        optimizer = kind(parameters, **options)
+
+        def step(grads: list[np.ndarray]) -> dict[str, Any]:
+            for parameter, grad in zip(parameters, grads, strict=True):
+                parameter.grad[...] = grad
+            optimizer.step()
+            moments = {name: getattr(optimizer, name, None) for name in ("m", "v")}
+            return {"params": [p.data for p in parameters], "step_count": optimizer.t, **moments}
+
+        return step
+
+    return function
+
+
+def cached_attention(x: np.ndarray, heads: int, chunk: int, **weights: np.ndarray) -> np.ndarray:
+    layer = impl.MultiHeadAttention(x.shape[2], heads, causal=True)
+    load(layer, weights, x.dtype)
+    cache, outputs = impl.KeyValueCache(x.shape[1]), []
+    for start in range(0, x.shape[1], chunk):
+        cache.length = start
+        outputs.append(layer.extend(x[:, start : start + chunk], cache))
+    return np.concatenate(outputs, axis=1)
+
+
+def clip_grad_norm(grads: list[np.ndarray], max_norm: float) -> list[np.ndarray]:
+    parameters = [impl.Parameter(np.zeros_like(grad)) for grad in grads]
+    for parameter, grad in zip(parameters, grads, strict=True):
+        parameter.grad[...] = grad
+    impl.clip_grad_norm(parameters, max_norm)
+    return [parameter.grad for parameter in parameters]
+
+
+def warmup_cosine(peak: float, warmup: int, total: int, floor: float) -> list[float]:
+    return [impl.warmup_cosine(step, peak, warmup, total, floor) for step in range(total)]

@@ -1,0 +1,158 @@
+"""A child process that may crash, hang or print without end."""
+
+import contextlib
+import os
+import selectors
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from conformance.engines.base import EngineError
+from impl.errors import InputError
+
+TAIL = 4000  # bytes of each stream that are kept for the report
+FLOOD = 256 << 20  # bytes of output in one case, beyond which the process is ended
+POLL = 0.05  # seconds
+
+
+def parse_command(command: str, local: Collection[str] = ()) -> list[str]:
+    """The words of a command, with paths made absolute so that it runs from any folder.
+
+    `local` are file names that belong to the folder in which it will run.
+    """
+    try:
+        words = [command] if os.path.isfile(command) else shlex.split(command)  # noqa: PTH113
+    except ValueError as error:
+        raise InputError(f"cannot read the command {command!r}: {error}") from None
+    if not words:
+        raise InputError("the command is empty")
+    here = os.path.isfile(words[0])  # noqa: PTH113 (unlike Path, it takes a word of any length)
+    program = shutil.which(words[0]) or (shutil.which(f"./{words[0]}") if here else None)
+    if program is None:
+        why = (
+            "it is not executable; compile it, or name its interpreter"
+            if here
+            else "it was not found"
+        )
+        raise InputError(f"cannot run {words[0]}: {why}")
+
+    def anchored(word: str) -> str:
+        is_path = os.path.isfile(word) or ("/" in word and os.path.isdir(word))  # noqa: PTH112, PTH113
+        return (
+            str(Path(word).absolute()) if is_path and os.path.normpath(word) not in local else word
+        )
+
+    return [str(Path(program).absolute()), *map(anchored, words[1:])]
+
+
+class Child:
+    def __init__(self, argv: Sequence[str], echo: bool = False, **popen: Any) -> None:
+        """With `echo`, what it prints is also passed on to our standard error."""
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,
+            **popen,
+        )
+        self.echo = echo
+        self.tails = {"stdout": b"", "stderr": b""}
+        self.printed = 0
+        self.selector = selectors.DefaultSelector()
+        for name in self.tails:
+            self.selector.register(getattr(self.process, name), selectors.EVENT_READ, name)
+
+    def output(self) -> str:
+        """The end of its standard error, or else of its standard output."""
+        self._read(0)
+        return (self.tails["stderr"] or self.tails["stdout"]).decode(errors="replace")
+
+    def forget_output(self) -> None:
+        self._read(0)
+        self.tails = dict.fromkeys(self.tails, b"")
+
+    def wait(self, timeout: float) -> None:
+        """Until it has exited with status 0; anything else raises."""
+        self._until(lambda: self.process.poll() is not None, timeout)
+        if self.process.returncode:
+            raise EngineError(self.ending(), self.output())
+
+    def receive(
+        self, channel: socket.socket, complete: Callable[[bytearray], bool], timeout: float
+    ) -> bytes:
+        """Bytes from `channel` until they are `complete`."""
+        data = bytearray()
+        self.selector.register(channel, selectors.EVENT_READ, data)
+        try:
+            self._until(lambda: complete(data) or self.process.poll() is not None, timeout)
+        finally:
+            with contextlib.suppress(KeyError):
+                self.selector.unregister(channel)
+        if not complete(data):
+            raise EngineError(f"{self.ending()} without an answer", self.output())
+        return bytes(data)
+
+    def ending(self) -> str:
+        status = self.process.returncode
+        if status >= 0:
+            return f"it exited with status {status}"
+        return f"it was killed by signal {-status} ({signal.strsignal(-status)})"
+
+    def kill(self) -> None:
+        """End it and everything that it has started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        self.kill()
+        self.process.wait()
+        self.selector.close()
+        for name in self.tails:
+            getattr(self.process, name).close()
+
+    def _until(self, done: Callable[[], bool], timeout: float) -> None:
+        deadline, self.printed = time.monotonic() + timeout, 0
+        while not done():
+            if self.printed > FLOOD:
+                raise self._runaway(f"it flooded the output with more than {FLOOD >> 20} MiB")
+            if time.monotonic() > deadline:
+                raise self._runaway(f"it timed out: no answer within {timeout:g} s (--timeout)")
+            if self.selector.get_map():
+                self._read(POLL)
+            else:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(POLL)
+
+    def _read(self, timeout: float) -> None:
+        for key, _ in self.selector.select(timeout):
+            try:
+                chunk = os.read(key.fd, 1 << 20)
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                self.selector.unregister(key.fileobj)
+            elif isinstance(key.data, bytearray):
+                key.data.extend(chunk)
+            else:
+                self.printed += len(chunk)
+                self.tails[key.data] = (self.tails[key.data] + chunk[-TAIL:])[-TAIL:]
+                if self.echo:
+                    sys.stderr.write(chunk.decode(errors="replace"))
+
+    def _runaway(self, message: str) -> EngineError:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):  # those in sessions of their own escape `stop`
+            for descendant in psutil.Process(self.process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
+        return EngineError(message, self.output(), hung=True)

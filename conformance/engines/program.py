@@ -1,0 +1,64 @@
+"""An engine in any language: a program that is run once for each case, on folders of files."""
+
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from conformance.engines import manifest
+from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
+from conformance.engines.process import Child, parse_command
+
+KEPT = Path(".backcheck")  # failing cases, under the current folder
+
+T = TypeVar("T")
+
+
+class ProgramEngine(Engine):
+    def __init__(self, command: str, timeout: float, echo: bool = False) -> None:
+        self.argv, self.timeout, self.echo = parse_command(command), timeout, echo
+        self.name = command
+        self.command = shlex.join(["--exec", command])
+
+    def signatures(self) -> dict[str, Signature]:
+        return self._run([None], manifest.read_signatures)[0]
+
+    def run(self, calls: Sequence[Call]) -> list[Reply]:
+        return self._run(calls, manifest.read_reply)
+
+    def keep(self, case_id: str, calls: Sequence[Call]) -> str | None:
+        folders = _write(fresh_kept_folder(case_id), calls)
+        return shlex.join(["gdb", "--args", *self.argv, *map(str, folders)])
+
+    def _run(self, calls: Sequence[Call | None], read: Callable[[Path], T]) -> list[T]:
+        # A new folder each time, so that no output file can be left over from another case.
+        with tempfile.TemporaryDirectory(prefix="backcheck-") as scratch:
+            folders = _write(Path(scratch), calls)
+            child = Child([*self.argv, *map(str, folders)], self.echo)
+            try:
+                child.wait(self.timeout)
+                return [read(folder) for folder in folders]
+            except EngineError as error:
+                error.output = child.output()
+                raise
+            finally:
+                child.stop()
+
+
+def fresh_kept_folder(case_id: str) -> Path:
+    folder = KEPT / case_id
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.mkdir(parents=True)
+    except OSError:  # the current folder is read-only
+        return Path(tempfile.mkdtemp(prefix="backcheck-case-"))
+    return folder
+
+
+def _write(parent: Path, calls: Sequence[Call | None]) -> list[Path]:
+    folders = [parent / str(number) for number in range(1, len(calls) + 1)]
+    for folder, call in zip(folders, calls, strict=True):
+        manifest.write_request(folder, call)
+    return folders

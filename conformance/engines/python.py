@@ -1,0 +1,89 @@
+"""A user's Python adapter, hosted by a worker process that is started again when it dies."""
+
+import contextlib
+import os
+import shlex
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from conformance.engines import wire
+from conformance.engines.base import Call, Engine, EngineError, Reply, Signature, read_answer
+from conformance.engines.process import Child, parse_command
+from conformance.judge import Tensors
+from impl.errors import InputError
+
+WORKER = Path(__file__).with_name("worker.py")
+LOAD_TIME = 10.0  # seconds that loading may take, however short the timeout of a case
+
+
+class PythonEngine(Engine):
+    def __init__(
+        self, adapter: Path, python: str | None, timeout: float, echo: bool = False
+    ) -> None:
+        if not adapter.is_file():
+            raise InputError(f"{adapter}: no such file")
+        self.adapter, self.timeout, self.echo = adapter, timeout, echo
+        self.python = parse_command(python) if python else [sys.executable]
+        self.name = str(adapter)
+        self.command = shlex.join([self.name, *(["--python", python] if python else [])])
+        self.child: Child | None = None
+        self._signatures: dict[str, Signature] | None = None
+        self._start()
+
+    def signatures(self) -> dict[str, Signature]:
+        if self._signatures is None:
+            try:
+                self._signatures = self._greeting()
+            except EngineError as error:
+                refusal = InputError(f"cannot load {self.adapter}: {error}")
+                refusal.add_note(error.output)
+                raise refusal from None
+        return self._signatures
+
+    def run(self, calls: Sequence[Call]) -> list[Reply]:
+        self.signatures()
+        if self.child is None:
+            self._start()
+            self._greeting()
+        return [read_answer(*self._exchange(call, self.timeout)) for call in calls]
+
+    def close(self) -> None:
+        if self.child:
+            self.child.stop()
+            self.channel.close()
+            self.child = None
+
+    def _start(self) -> None:
+        self.channel, theirs = socket.socketpair()
+        self.channel.settimeout(self.timeout)
+        with theirs:
+            argv = [*self.python, str(WORKER), str(theirs.fileno()), str(self.adapter)]
+            environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+            self.child = Child(argv, self.echo, pass_fds=[theirs.fileno()], env=environment)
+
+    def _greeting(self) -> dict[str, Signature]:
+        header, _ = self._exchange(None, max(self.timeout, LOAD_TIME))
+        if "error" in header:
+            self.close()
+            raise EngineError(header["error"], header["traceback"])
+        return {name: Signature(**fields) for name, fields in header["signatures"].items()}
+
+    def _exchange(self, call: Call | None, timeout: float) -> tuple[Any, Tensors]:
+        assert self.child is not None
+        if call:
+            self.child.forget_output()
+            with contextlib.suppress(OSError):  # if it has died, `receive` says how
+                self.channel.sendall(wire.framed(wire.pack(call.header(), call.arrays)))
+        try:
+            return wire.unpack(self.child.receive(self.channel, _whole, timeout)[wire.PREFIX :])
+        except EngineError:
+            self.close()
+            raise
+
+
+def _whole(data: bytearray) -> bool:
+    size = int.from_bytes(data[: wire.PREFIX], "little")
+    return len(data) >= wire.PREFIX + max(size, 1)

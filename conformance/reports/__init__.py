@@ -1,0 +1,1 @@
+"""Renders results for the terminal, as Markdown with figures, and as JSON."""

@@ -1,0 +1,120 @@
+"""The audit's results for the terminal, as Markdown and as JSON."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from conformance import baseline
+from conformance.audit_run import AuditResults, Outcome
+from conformance.reports import documents, failures, markdown, tables, terminal
+from conformance.reports.delivery import Delivery
+from conformance.reports.failures import share_text
+from conformance.results import finite_or_none
+
+
+def tally(outcomes: Sequence[Outcome], what: str) -> str:
+    passed, caught = sum(o.verdict == "pass" for o in outcomes), sum(o.caught for o in outcomes)
+    total = len(outcomes)
+    return f"{passed} of {total} {what} pass, and {caught} of {total} are caught when put back"
+
+
+def headlines(audit: AuditResults) -> list[str]:
+    cases = f"{audit.results.counts()['pass']} of {len(audit.results.findings)} cases match PyTorch"
+    return [tally(audit.items, "audit items"), tally(audit.beyond, "further known bugs"), cases]
+
+
+def lines(audit: AuditResults) -> Iterator[str]:
+    def row(o: Outcome) -> list[str]:
+        title = textwrap.shorten(o.bug.wrong, 66, placeholder="...")
+        return [
+            str(o.bug.key),
+            title,
+            o.verdict,
+            share_text(o.share),
+            "caught" if o.caught else "MISSED",
+        ]
+
+    columns = ("fixed", "error / budget", "put back")
+    yield from terminal.table(tables.coverage_rows(audit.results), tables.COVERAGE)
+    yield from terminal.table(map(row, audit.beyond), ("beyond the audit", "bug", *columns))
+    yield from terminal.table(map(row, audit.items), ("item", "bug", *columns))
+    for failure in failures.failures(audit.results):
+        yield from [*failures.lines(failure, audit.results), ""]
+    for outcome in audit.items + audit.beyond:
+        if not outcome.caught:
+            why = outcome.detail or f"its bug was not caught: {outcome.where}"
+            yield f"FAIL {outcome.bug.label}: {why}"
+    first, *others = headlines(audit)
+    yield from others
+    yield f"{'PASS' if audit.passed else 'FAIL'}: {first}"
+
+
+def sections(audit: AuditResults, folder: Path) -> Iterator[str]:
+    first, *others = headlines(audit)
+    yield "# Audit of the NumPy engine"
+    yield f"{markdown.MARKS['pass' if audit.passed else 'fail']} **{first}.** {'. '.join(others)}."
+    yield (
+        "**Fixed** is the engine as it is, with its worst error as a share of the budget; up to 1 "
+        "passes. **Put back** is the same check with the bug injected. It is caught only if the "
+        "check fails for the expected reason. The cause is diagnosed from the numbers alone."
+    )
+    yield from markdown.failure_section(audit.results)
+    columns = ("The bug", "Its check", "Fixed", "Put back")
+    yield "## The 23 items"
+    yield "Numbered as in the published audit of the Gekko ML framework."
+    yield markdown.table(
+        ("Item", "Kind", *columns), [[str(o.bug.key), o.bug.kind, *_cells(o)] for o in audit.items]
+    )
+    yield "## Beyond the audit"
+    yield "Bugs reported against other hand-written engines, or found by running them."
+    yield markdown.table(columns, map(_cells, audit.beyond))
+    yield from markdown.result_sections(audit.results, folder, "audit")
+
+
+def _cells(outcome: Outcome) -> list[str]:
+    bug = outcome.bug
+    checks = [*bug.cases, *([bug.behaviour.__doc__ or ""] if bug.behaviour else [])]
+    fixed = ", ".join(
+        filter(None, [markdown.marked(outcome.verdict), share_text(outcome.share), outcome.detail])
+    )
+    put_back = f"{'✅ caught' if outcome.caught else '❌ missed'}: {outcome.where}"
+    if bug.stand_in:
+        put_back = f"A plausible wrong implementation ({bug.stand_in}). {put_back}"
+    return [
+        bug.wrong,
+        ", ".join(checks),
+        fixed,
+        put_back + (f". Cause: {outcome.cause}" if outcome.cause else ""),
+    ]
+
+
+def document(audit: AuditResults) -> dict[str, Any]:
+    def entry(o: Outcome) -> dict[str, Any]:
+        return {
+            "number" if isinstance(o.bug.key, int) else "id": o.bug.key,
+            "kind": o.bug.kind,
+            "bug": o.bug.wrong,
+            "verdict": o.verdict,
+            "share_of_budget": finite_or_none(o.share),
+            "detail": o.detail,
+            "fault_caught": o.caught,
+            "fault_where": o.where,
+            "fault_cause": o.cause,
+        }
+
+    bugs = {"items": list(map(entry, audit.items)), "beyond": list(map(entry, audit.beyond))}
+    return documents.check_document(audit.results) | {"passed": audit.passed, **bugs}
+
+
+def deliver(audit: AuditResults, delivery: Delivery, new_baseline: Path | None) -> int:
+    """Returns the exit status."""
+    assert delivery.folder is not None
+    report, entries = delivery.folder / "audit.md", document(audit)
+    markdown.write(report, sections(audit, delivery.folder))
+    written = [report, delivery.json_file]
+    if new_baseline:
+        baseline.save(new_baseline, entries)
+        written.append(new_baseline)
+    passed = delivery.finish(entries, [*lines(audit), f"wrote {', '.join(map(str, written))}"])
+    return 0 if passed or new_baseline else 1

@@ -1,0 +1,46 @@
+"""Results as strict JSON."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from conformance.results import Finding, Results, finite_or_none
+from impl.files import write_atomically
+
+FORMAT = 1
+
+
+def case_entry(finding: Finding) -> dict[str, Any]:
+    return {
+        "id": finding.id,
+        "op": finding.op,
+        "verdict": finding.verdict,
+        "tensor": finding.tensor,
+        "cause": finding.explanation,
+        "share_of_budget": finite_or_none(finding.share),
+        "extreme": finding.extreme,
+        "convention": finding.convention or None,
+        "layers": [asdict(culprit) for culprit in finding.culprits],
+        "facts": finding.facts,
+        "unchecked": finding.unchecked,
+        "message": finding.message,
+        "output": finding.output or None,
+    }
+
+
+def check_document(results: Results) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "engine": results.engine,
+        "seed": results.seed,
+        "dtype": results.dtype,
+        "passed": results.passed,
+        "notes": results.notes,
+        "cases": [case_entry(finding) for finding in results.findings],
+    }
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, (json.dumps(document, indent=1, allow_nan=False) + "\n").encode())

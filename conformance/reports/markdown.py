@@ -1,0 +1,136 @@
+"""The Markdown report of a run of cases."""
+
+import platform
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from conformance.reports import failures, figures, tables
+from conformance.reports.failures import share_text
+from conformance.results import Finding, Results
+from impl.files import write_atomically
+from impl.terminal import plain
+
+MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "unsupported": "➖"}
+
+
+def text(raw: str) -> str:
+    """Text that no renderer takes for markup, a link or a mention."""
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", plain(raw))
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"://|www\.|@|#(?=\d)", lambda m: f"{m[0][0]}&#8203;{m[0][1:]}", escaped)
+
+
+def block(lines: Iterable[str]) -> str:
+    body = "\n".join(map(plain, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}text\n{body}\n{fence}"
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Cells are taken as plain text."""
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
+
+
+def marked(verdict: str) -> str:
+    return f"{MARKS[verdict.partition(',')[0]]} {verdict}"
+
+
+def folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def failure_section(results: Results) -> Iterator[str]:
+    if found := failures.failures(results):
+        yield "## Failures"
+        yield from (block(failures.lines(failure, results)) for failure in found)
+
+
+def result_sections(results: Results, folder: Path, stem: str) -> Iterator[str]:
+    """Everything below the verdict. Figures are written to `folder` as STEM-NAME.png."""
+    curves, traced = figures.leading(results, curves=True), figures.leading(results, curves=False)
+    if curves:
+        figures.draw_curves(curves, folder / f"{stem}-curves.png")
+        yield "## Loss curves"
+        yield "The engine beside PyTorch in float64; below, their difference and its budget."
+        yield f"![Loss curves, and their difference against the budget]({stem}-curves.png)"
+    if traced:
+        figures.draw_layers(traced, folder / f"{stem}-layers.png")
+        yield "## Error by layer"
+        yield "Each tensor's error as a share of its budget. Up to 1 passes."
+        yield f"![Error by layer, as a share of the budget]({stem}-layers.png)"
+        yield from (
+            folded(f"{finding.id}: each layer", _layer_table(finding)) for finding in traced
+        )
+    yield from _adam_section(results)
+    yield "## Operations"
+    rows = [[op, marked(verdict), *rest] for op, verdict, *rest in tables.coverage_rows(results)]
+    columns = len(tables.COVERAGE) - (not any(row[-1] for row in rows))
+    yield table(tables.COVERAGE[:columns], [row[:columns] for row in rows])
+    if absent := tables.absent(results):
+        yield f"Not implemented, so not checked: {text(', '.join(absent))}."
+    if extreme := [f for f in results.findings if f.extreme and f.verdict != "unsupported"]:
+        rows = [[f.id, marked(f.verdict), share_text(f.share)] for f in extreme]
+        yield folded(
+            "Cases with extreme values", table(("case", "verdict", "error / budget"), rows)
+        )
+    yield "## Versions"
+    packages = [[name, version(name)] for name in ("backcheck", "torch", "numpy")]
+    setting = [
+        ["Python", platform.python_version()],
+        ["dtype", results.dtype],
+        ["seed", str(results.seed)],
+    ]
+    yield table(
+        [name for name, _ in packages + setting], [[value for _, value in packages + setting]]
+    )
+
+
+def _layer_table(finding: Finding) -> str:
+    def cell(shares: dict[str, float]) -> str:
+        return ", ".join(
+            f"{name} {share_text(s)}{'' if s <= 1 else ' ❌'}".strip() for name, s in shares.items()
+        )
+
+    rows = [[layer, *map(cell, parts)] for layer, parts in figures.by_layer(finding).items()]
+    return table(("layer", "output", "input gradient", "parameter gradients"), rows)
+
+
+def _adam_section(results: Results) -> Iterator[str]:
+    finding = next((f for f in results.findings if f.id == "adam/50-steps" and f.measures), None)
+    if finding is None:
+        return
+    shares = {measure.name: share_text(measure.share) for measure in finding.measures}
+    count = next((m for m in finding.measures if m.name == "step_count"), None)
+    counted = (
+        "not reported" if count is None else "equal at every step" if count.passed else "wrong"
+    )
+    indices = sorted(name.partition(".")[2] for name in shares if name.startswith("params."))
+    rows = [
+        [f"layer {int(i) // 2 + 1} {('weight', 'bias')[int(i) % 2]}"]
+        + [shares.get(f"{part}.{i}", "not reported") for part in ("m", "v", "params")]
+        + [counted]
+        for i in indices
+    ]
+    yield "## Adam state"
+    yield (
+        "The parameters of a three-layer network, on given gradients. Each figure is the worst "
+        "element over 50 steps, as a share of its rounding bound."
+    )
+    yield table(("parameter", "m", "v", "update", "step count"), rows)
+
+
+def write(path: Path, sections: Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, ("\n\n".join(sections) + "\n").encode(errors="backslashreplace"))
+
+
+def check_sections(results: Results, folder: Path) -> Iterator[str]:
+    yield f"# backcheck: {text(results.engine)}"
+    yield f"{MARKS['pass' if results.passed else 'fail']} **{text(tables.summary(results))}**"
+    if results.notes:
+        yield "\n".join(f"- {text(note)}" for note in results.notes)
+    yield from failure_section(results)
+    yield from result_sections(results, folder, "check")

@@ -1,0 +1,66 @@
+"""Results as text. Whatever an engine wrote passes through `plain`, so it stays text."""
+
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from tabulate import tabulate
+
+from conformance.reports import failures, tables
+from conformance.results import Results
+from impl.terminal import plain
+
+COLOURS = {
+    "32": r"PASS\b|pass\b|caught\b",
+    "31": r"FAIL\b|ERROR\b|REGRESSION\b|MISSED\b|fail\b|error\b(?! /)",
+    "33": r"unsupported\b|NOTHING COMPARED",
+}
+
+
+def show(lines: Iterable[str]) -> None:
+    colour = (
+        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+    for line in map(plain, lines):
+        for code, words in COLOURS.items() if colour else ():
+            line = re.sub(rf"(^|(?<=\S)  +)({words})", rf"\1\033[{code}m\2\033[0m", line)
+        print(line)
+
+
+class ProgressLine:
+    """A line on standard error, rewritten on a terminal. In a pipe it prints only if asked."""
+
+    def __init__(self, in_pipes: bool = False) -> None:
+        self.live, self.in_pipes = sys.stderr.isatty(), in_pipes
+
+    def __call__(self, done: int, total: int, what: str) -> None:
+        if self.live:
+            print(f"\r\033[K[{done}/{total}] {what}", end="", file=sys.stderr, flush=True)
+        elif self.in_pipes:
+            print(f"[{done}/{total}] {what}", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.live:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+
+
+def table(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> list[str]:
+    cells = [[plain(cell) for cell in row] for row in rows]
+    return [*tabulate(cells, headers, disable_numparse=True).splitlines(), ""] if cells else []
+
+
+def check_lines(results: Results) -> Iterator[str]:
+    yield from table(tables.coverage_rows(results), tables.COVERAGE)
+    if absent := tables.absent(results):
+        yield from textwrap.wrap(f"Not implemented, so not checked: {', '.join(absent)}", 100)
+        yield ""
+    for failure in failures.failures(results):
+        yield from failures.lines(failure, results)
+        yield ""
+    yield from (f"note: {note}" for note in results.notes)
+    yield tables.summary(results)

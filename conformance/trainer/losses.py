@@ -1,0 +1,55 @@
+"""Reads the losses that a training program wrote, and how finely it wrote them."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from conformance.text_files import read_text
+from impl.errors import InputError
+
+MAX_BYTES = 1 << 20
+NUMBER = re.compile(
+    r"[-+]?(\d{1,40}\.?\d{0,80}|\.\d{1,80})(e[-+]?\d{1,3})?|[-+]?(nan|inf|infinity)", re.I | re.A
+)
+LABEL = re.compile(r"(step|epoch|iter|iteration|loss)", re.I)
+
+
+def read_losses(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The losses, and the size of the last digit of each.
+
+    A line holds a loss, or a step number and a loss; or one line holds them all.
+    """
+    rows: list[tuple[int, list[str]]] = []
+    for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), start=1):
+        words = [
+            w
+            for w in re.split(r"[\s,;:=\[\]\"]+", line.partition("#")[0])
+            if w and not LABEL.fullmatch(w)
+        ]
+        odd = [word for word in words if not NUMBER.fullmatch(word)]
+        if odd and (rows or len(odd) < len(words)):  # words alone, before any number, are a header
+            raise InputError(f"{path.name}, line {number}: {odd[0][:40]!r} is not a number")
+        if words and not odd:
+            rows.append((number, words))
+    if not rows:
+        raise InputError(f"{path.name} holds no losses")
+
+    firsts = [Decimal(words[0]) for _, words in rows]
+    numbered = firsts[0] in (0, 1) and all(step == firsts[0] + i for i, step in enumerate(firsts))
+    columns = 2 if numbered and len(rows[0][1]) == 2 else 1
+    for number, words in rows if len(rows) > 1 else ():
+        if len(words) != columns:
+            hint = "write one loss on each line, with a decimal point and not a comma"
+            raise InputError(f"{path.name}, line {number}: it has {len(words)} numbers; {hint}")
+    losses = [Decimal(word) for _, words in rows for word in words[columns - 1 :]]
+    return np.array([float(loss) for loss in losses]), _last_digits(losses)
+
+
+def _last_digits(losses: list[Decimal]) -> np.ndarray:
+    # %g drops trailing zeros, so the format is read off the longest numbers, not off each one.
+    written = [loss.as_tuple() for loss in losses if loss.is_finite()]
+    finest = min((int(number.exponent) for number in written), default=0)
+    digits = max((len(number.digits) for number in written), default=0)
+    return np.array([10.0 ** min(max(finest, loss.adjusted() - digits + 1), 30) for loss in losses])

@@ -1,0 +1,103 @@
+"""A training program as an engine: each call is one run of it, in a scratch folder."""
+
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
+from conformance.engines.process import Child, parse_command
+from conformance.engines.program import fresh_kept_folder
+from conformance.trainer.losses import read_losses
+from conformance.trainer.settings import FILES
+from impl.errors import InputError
+from oracle.architectures import Node
+from oracle.weights import from_weights_bin, to_weights_bin
+
+
+class TrainerEngine(Engine):
+    def __init__(
+        self,
+        command: str,
+        layers: Sequence[Node],
+        values: Mapping[str, Any],
+        timeout: float,
+        echo: bool,
+    ) -> None:
+        self.files = {name: values[name] for name in FILES}
+        self.argv = parse_command(command, local=self.files.values())
+        self.layers, self.timeout, self.echo = layers, timeout, echo
+        self.running: set[Child] = set()
+
+    def signatures(self) -> dict[str, Signature]:
+        return {"trainer": Signature((), takes_any=True)}
+
+    def run(self, calls: Sequence[Call]) -> list[Reply]:
+        (call,) = calls
+        with tempfile.TemporaryDirectory(prefix="backcheck-") as scratch:
+            size = self._write_weights(Path(scratch), call)
+            child = Child(self.argv, self.echo, cwd=scratch)
+            self.running.add(child)
+            try:
+                child.wait(self.timeout)
+                return [self._read(Path(scratch), call, size)]
+            except InputError as error:
+                raise EngineError(str(error).replace(f"{scratch}/", ""), child.output()) from None
+            finally:
+                self.running.discard(child)
+                child.stop()
+
+    def keep(self, case_id: str, calls: Sequence[Call]) -> str:
+        folder = fresh_kept_folder(case_id)
+        self._write_weights(folder, calls[0])
+        return f"(cd {shlex.quote(str(folder))} && {shlex.join(['gdb', '--args', *self.argv])})"
+
+    def close(self) -> None:
+        for child in list(self.running):
+            child.kill()
+
+    def _write_weights(self, folder: Path, call: Call) -> int:
+        for name in self.files.values():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        weights = {name.removeprefix("param."): array for name, array in call.arrays.items()}
+        return (folder / self.files["weights_file"]).write_bytes(
+            to_weights_bin(self.layers, weights)
+        )
+
+    def _read(self, folder: Path, call: Call, size: int) -> Reply:
+        name = self.files["losses_file"]
+        if not (folder / name).exists():
+            others = sorted({path.name for path in folder.iterdir()} - set(self.files.values()))[:5]
+            hint = f"; it wrote {', '.join(others)}: set trainer.losses_file" if others else ""
+            raise InputError(
+                f"it exited with status 0 but wrote no {name} in its working folder{hint}"
+            )
+        losses, last_digits = read_losses(folder / name)
+        if len(losses) != call.steps:
+            raise InputError(
+                f"{name} holds {len(losses)} losses, but trainer.steps is {call.steps}"
+            )
+        tensors, precision = {"loss": losses}, {"loss": last_digits}
+
+        for prefix, file in (
+            ("grad.", "gradients_file"),
+            (f"step{call.steps}.", "final_weights_file"),
+        ):
+            path = folder / self.files[file]
+            if not path.is_file():
+                continue
+            dtype = {size: "<f4", 2 * size: "<f8"}.get(path.stat().st_size)
+            if dtype is None:
+                raise InputError(
+                    f"{path.name} has {path.stat().st_size:,} bytes, but weights.bin has {size:,}"
+                )
+            for parameter, array in from_weights_bin(self.layers, np.fromfile(path, dtype)).items():
+                tensors[prefix + parameter] = array
+                if array.itemsize < np.dtype(call.dtype).itemsize:
+                    precision[prefix + parameter] = np.asarray(
+                        np.spacing(np.abs(array).max()), float
+                    )
+        return Reply(tensors, precision=precision)

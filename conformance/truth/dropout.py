@@ -1,0 +1,17 @@
+"""Dropout's inputs. What is right depends on the engine's own mask: see `conformance.dropout`."""
+
+import numpy as np
+
+from conformance.cache import Answer
+from conformance.draws import generator, spanning
+from conformance.judge import Expected
+from conformance.reference import Reference
+from conformance.trial import Trial
+
+
+def reference(trial: Trial) -> Answer:
+    rng, shape = generator(trial.seed, trial.id), trial.operation.shape("x", trial.case)
+    # No zeros, so that a zero in the result is always a dropped value.
+    x, dy = (spanning(0.1, 1, 3)(rng, shape).astype(trial.dtype) for _ in range(2))
+    shapes_only = Expected(np.zeros(shape, bool), np.zeros(()))
+    return Reference({"x": x, "dy": dy}, {"output": shapes_only, "grad.x": shapes_only}).pack()

@@ -1,0 +1,52 @@
+"""The truth of one operation: its output, its state and its gradients."""
+
+import numpy as np
+
+from conformance.cache import Answer
+from conformance.draws import normal
+from conformance.judge import Tensors, within_noise
+from conformance.reference import Reference
+from conformance.trial import Trial
+from conformance.truth.drawing import bluntness, draw_inputs, first_sound, tie_labels
+from oracle import evaluate
+from oracle.noise import noise_runs
+
+
+def reference(trial: Trial) -> Answer:
+    return first_sound(trial, lambda rng: _attempt(trial, rng))
+
+
+def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
+    operation = trial.operation
+    options = trial.options | trial.formula(operation.name)
+
+    def once(arrays: Tensors, dtype: str) -> Tensors:
+        function = evaluate.stock(operation.name)
+        return evaluate.run(
+            function, arrays, options, dtype, operation.differentiable, operation.state
+        )
+
+    def run(arrays: Tensors, dtype: str = trial.dtype) -> Tensors:
+        results = once(arrays, dtype)
+        if "earlier_dy" not in arrays:
+            return results
+        earlier = once(arrays | {"dy": arrays["earlier_dy"]}, dtype)
+        return {name: results[name] + earlier[name] for name in accumulated}
+
+    arrays = draw_inputs(trial, rng)
+    if trial.case.refuses:
+        return Reference(arrays, {})
+    accumulated = [f"grad.{name}" for name in operation.parameters]
+    if operation.form == "layer":
+        shape = once(arrays, "float64")["output"].shape
+        dy = trial.case.values.get("dy", normal())(rng, shape) if shape else np.ones(())
+        arrays["dy"] = dy.astype(trial.dtype)
+    if trial.case.promise == ("gradients", "accumulated"):
+        arrays["earlier_dy"] = rng.normal(size=shape).astype(trial.dtype)
+        earlier = once(arrays | {"dy": arrays["earlier_dy"]}, trial.dtype)
+        arrays |= {name: earlier[name] for name in accumulated}  # where a program's buffers start
+
+    ties = {"grad.x": tie_labels(arrays["x"])} if operation.ties else {}
+    expected = within_noise(run(arrays, "float64"), noise_runs(run, arrays, rng), trial.dtype, ties)
+    classes = arrays["logits"].shape[-1] if "logits" in arrays else 0
+    return Reference(arrays, expected, classes, bluntness(expected, trial.dtype))

@@ -1,0 +1,90 @@
+"""The truth of one traced step of a model: each layer's output and gradients."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from conformance.cache import Answer
+from conformance.judge import SAFETY, Tensors, within_noise
+from conformance.reference import Reference
+from conformance.trial import Trial
+from conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype, tie_labels
+from impl.errors import InputError
+from oracle.architectures import walk
+from oracle.evaluate import to_torch
+from oracle.kinks import distance_to_kink
+from oracle.models import Network
+from oracle.noise import noise_runs
+from oracle.weights import draw_weights
+
+FINEST = (
+    5e-5  # a relative error of twice this, in any gradient of the catalogue's models, must show
+)
+
+
+def network(trial: Trial) -> Network:
+    return Network(trial.layers, trial.options["loss"], {op: trial.formula(op) for op in trial.ops})
+
+
+def draw_model(trial: Trial, rng: np.random.Generator) -> tuple[Tensors, int]:
+    """`x`, `targets` and each `param.NAME`; and the size of the output's last axis."""
+    values, first = trial.case.values, trial.layers[0]
+    weights = draw_weights(trial.layers, values.get("style", "pytorch"), rng)
+    targets = None
+    if "tokens" in values:
+        x, targets = np.array(values["tokens"]), np.array(values["targets"])
+    elif "data" in values:
+        x, targets = values["data"](rng, values["input"])
+    elif first.op == "embedding":  # some ids repeat, and most rows of a large table stay unused
+        x = rng.choice(rng.integers(first.shapes["weight"][0], size=9), values["input"])
+    else:
+        x = rng.normal(size=values["input"])
+    try:
+        tensors = to_torch({"x": x, **weights}, "float64")
+        shape = network(trial).forward(trial.layers, tensors, tensors["x"], None).shape
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"the layers of {trial.id} do not fit its input: {error}") from None
+    if targets is None and trial.options["loss"] == "cross_entropy":
+        targets = rng.integers(shape[-1], size=shape[:-1])
+    elif targets is None:
+        binary = trial.options["loss"] == "bce_with_logits"
+        targets = rng.integers(2, size=shape) * 1.0 if binary else rng.normal(size=shape)
+    arrays = {"x": x, "targets": targets} | {f"param.{name}": w for name, w in weights.items()}
+    return {name: in_dtype(array, trial.dtype) for name, array in arrays.items()}, shape[-1]
+
+
+def reference(trial: Trial) -> Answer:
+    return first_sound(trial, lambda rng: traced(trial, *draw_model(trial, rng), rng))
+
+
+def traced(trial: Trial, arrays: Tensors, classes: int, rng: np.random.Generator) -> Reference:
+    model = network(trial)
+    truth = model.trace(arrays, "float64")
+    pools = [node.name for node in walk(trial.layers) if node.op == "max_pool2d"]
+    ties = {f"{name}.grad.x": tie_labels(truth[f"{name}.x"]) for name in pools}
+    runs = noise_runs(lambda nudged: model.trace(nudged, trial.dtype), arrays, rng)
+    everything = within_noise(truth, runs, trial.dtype, ties)
+
+    inputs = {f"{node.name}.{part}" for node in walk(trial.layers) for part in ("x", "dy")}
+    expected = {
+        name: replace(tensor, optional=name != "loss" and not name.startswith("grad."))
+        for name, tensor in everything.items()
+        if name not in inputs
+    }
+    gradients = {name: tensor for name, tensor in expected.items() if name.startswith("grad.")}
+    finest = FINEST if trial.case in trial.operation.cases else 0.5
+    flaw = bluntness(expected, trial.dtype) or bluntness(gradients, trial.dtype, finest)
+    for node in walk(trial.layers):
+        x = everything[f"{node.name}.x"]
+        distance = distance_to_kink(node, torch.from_numpy(x.truth))
+        if math.isfinite(distance) and distance < KINK_MARGIN * x.rms_budget / SAFETY:
+            flaw = f"layer {node.name} has a value within rounding of a kink; try a smaller input"
+    return Reference(arrays, expected, classes, flaw)
+
+
+def layer_inputs(trial: Trial) -> Answer:
+    """What goes into each layer, forward (NAME.x) and backward (NAME.dy)."""
+    truth = network(trial).trace(trial.reference.arrays, "float64")
+    return None, {name: a for name, a in truth.items() if name not in trial.reference.expected}
