@@ -1,0 +1,67 @@
+"""Faults of initializers, the training step and sampling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import impl
+import impl.sampling
+import impl.training
+from audit.faults.tools import Array, Right
+from audit.records import Patch, instead_of
+
+he_is_private = Patch(impl, "he", lambda _: None)
+
+
+@instead_of(impl.Linear, "__init__")
+def initializer_unused(right: Right, self: Any, *args: Any, **named: Any) -> None:
+    right(self, *args, **named)
+    self.weight.data[...] = np.random.default_rng(0).standard_normal(self.weight.data.shape)
+
+
+@instead_of(impl.Linear, "__init__")
+def one_draw_per_neuron(right: Right, self: Any, *args: Any, **named: Any) -> None:
+    right(self, *args, **named)
+    self.weight.data[...] = self.weight.data[:, :1]
+
+
+@instead_of(impl, "glorot")
+def fan_out_without_kernel(_: Right, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    limit = math.sqrt(6 / (math.prod(shape[1:]) + shape[0]))
+    return rng.uniform(-limit, limit, shape).astype(np.float32)
+
+
+@instead_of(impl.TrainStep, "__init__")
+def metric_accepted(right: Right, self: Any, model: Any, loss: Any, *others: Any) -> None:
+    right(self, model, impl.MSE(), *others)
+    self.loss = loss
+
+
+@instead_of(impl.TrainStep, "accumulate")
+def mean_of_means(_: Right, self: Any, batches: list[tuple[Array, Array]]) -> float:
+    self.optimizer.zero_grad()
+    total = 0.0
+    for x, targets in batches:
+        total += self.loss.forward(self.model.forward(x), targets) / len(batches)
+        self.model.backward(self.loss.backward() / len(batches))
+    self.optimizer.step()
+    return total
+
+
+@instead_of(impl.training, "evaluate")
+def batches_weigh_the_same(right: Right, model: Any, loss: Any, batches: Any) -> Any:
+    return np.mean([right(model, loss, [batch]) for batch in batches])
+
+
+@instead_of(impl.sampling, "next_token_probabilities")
+def top_k_leaks(right: Right, logits: Array, top_k: int, **options: Any) -> Any:
+    return right(np.where(logits >= np.sort(logits)[..., [-top_k]], logits, 1e-10), **options)
+
+
+@instead_of(impl.sampling, "next_token_probabilities")
+def top_p_stops_short(right: Right, logits: Array, top_p: float, **options: Any) -> Any:
+    p = right(logits, **options)
+    mass_up_to = (p[..., None, :] * (p[..., None, :] >= p[..., None])).sum(axis=-1)
+    kept = p * (mass_up_to <= top_p)
+    return kept / kept.sum(axis=-1, keepdims=True)
