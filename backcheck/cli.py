@@ -1,13 +1,24 @@
 """The `backcheck` command: dispatch, and the exit status of whatever goes wrong."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-COMMANDS = ("audit", "check", "trainer", "export", "init", "train", "evaluate", "classify", "sample")
+COMMANDS = (
+    "audit",
+    "check",
+    "trainer",
+    "export",
+    "init",
+    "train",
+    "evaluate",
+    "classify",
+    "sample",
+)
 
 EXAMPLES = """examples:
   backcheck init python          write a starter adapter
@@ -36,8 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if (Path(__file__).parent / "commands" / f"{name}.py").exists():  # TEMPORARY
-            import_module(f"backcheck.commands.{name}").register(commands)
+        import_module(f"backcheck.commands.{name}").register(commands)
     return parser
 
 
@@ -46,20 +56,44 @@ def prefer_own_packages() -> None:
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 
+def unwind_on_signals() -> None:
+    """Being told to stop acts like Ctrl-C: engines are ended, and no file is half written."""
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+
+
+def error_lines(error: Exception) -> list[str]:
+    from impl.terminal import plain
+
+    message = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    details = "\n".join(getattr(error, "__notes__", [])).splitlines()
+    return [plain(line) for line in (f"backcheck: {message}", *details)]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     prefer_own_packages()
     args = build_parser().parse_args(argv)
-    # Being told to stop unwinds like Ctrl-C, so that engines are ended and no file is half written.
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, signal.default_int_handler)
+    unwind_on_signals()
     try:
-        from impl.errors import InputError
-
-        try:
-            return int(args.run(args))
-        except (InputError, OSError) as error:
-            print(f"backcheck: {error}", file=sys.stderr)
-            return 2
+        return run(args)
     except KeyboardInterrupt:
         print("backcheck: interrupted", file=sys.stderr)
         return 130
+
+
+def run(args: argparse.Namespace) -> int:
+    from impl.errors import InputError
+
+    try:
+        status = int(args.run(args))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader has left, as `head` does; the last flush must not fail
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (InputError, OSError, MemoryError) as error:
+        print(*error_lines(error), sep="\n", file=sys.stderr)
+        return 2

@@ -1,0 +1,249 @@
+/* backcheck.h: the engine's side of `backcheck check --exec`, for C99 and C++. Protocol 1.
+ *
+ * Include it in one file. For double precision, #define BC_REAL double before it, and put
+ * dtype = "float64" in backcheck.toml. It assumes a little-endian machine.
+ *
+ * Each NAME below is a printf format: bc_in("params.%d", i).
+ *
+ *   bc_in(NAME)          an input's values, row-major
+ *   bc_ints(NAME)        the same for ids, class targets and masks
+ *   bc_out(NAME)         the buffer for an output. It starts as zeros, or as the input of that name
+ *   bc_has(NAME)         whether the case has this tensor or option
+ *   bc_size(NAME)        how many values a tensor has
+ *   bc_rows(NAME)        the same, less its last axis
+ *   bc_dim(NAME, axis)   the size of an axis; -1 is the last. This NAME is no format
+ *   bc_option(NAME)      an option as a number; bc_text(NAME) gives it as text
+ *   bc_tap(values, NAME) reports a tensor inside a model; in a replay, overwrites it with PyTorch's
+ *   bc_unsupported(why)  skips this case; bc_refuse(why) turns down a bad input. Return after either
+ */
+#ifndef BACKCHECK_H
+#define BACKCHECK_H
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifndef BC_REAL
+#define BC_REAL float
+#endif
+#define BC_DTYPE (sizeof(BC_REAL) == 8 ? "float64" : "float32")
+#define BC_GUARD 64 /* bytes after each output, to notice a write past its end */
+
+typedef struct {
+    const char *name;
+    void (*run)(void);
+    const char *options; /* those that it honours, such as "stride padding" */
+} bc_op;
+
+/* One line of request.txt: "input", "output" or "option", a name, and its dtype or value. */
+typedef struct bc_entry {
+    char kind[16], name[128], text[256];
+    int rank, shape[8], size, used;
+    size_t bytes;
+    char *data; /* an input is followed by an untouched copy, an output by the guard */
+    struct bc_entry *next;
+} bc_entry;
+
+static struct {
+    const char *folder, *declined, *why;
+    bc_entry *entries;
+    char name[128];
+} bc_call;
+
+/* Formats the arguments from `format` on into bc_call.name. */
+#define BC_NAME(format)                                                                            \
+    va_list arguments;                                                                             \
+    va_start(arguments, format);                                                                   \
+    vsnprintf(bc_call.name, sizeof bc_call.name, format, arguments);                               \
+    va_end(arguments)
+
+static inline void bc_require(int condition, const char *problem, const char *subject) {
+    if (condition) return;
+    fprintf(stderr, "backcheck.h: %s %s\n", problem, subject);
+    exit(3);
+}
+
+static inline FILE *bc_open(const char *prefix, const char *name, const char *suffix, const char *mode) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s%s%s", bc_call.folder, prefix, name, suffix);
+    FILE *file = fopen(path, mode);
+    bc_require(file != NULL, "cannot open", path);
+    return file;
+}
+
+/* An empty kind matches any. */
+static inline bc_entry *bc_find(const char *kind, const char *name) {
+    for (bc_entry *entry = bc_call.entries; entry; entry = entry->next)
+        if (!strcmp(entry->name, name) && (!*kind || !strcmp(entry->kind, kind))) return entry;
+    return NULL;
+}
+
+static inline bc_entry *bc_get(const char *kind, const char *name) {
+    bc_entry *entry = bc_find(kind, name);
+    if (entry) return entry;
+    fprintf(stderr, "backcheck.h: this case has");
+    for (entry = bc_call.entries; entry; entry = entry->next)
+        if (!*kind || !strcmp(entry->kind, kind)) fprintf(stderr, " %s", entry->name);
+    fprintf(stderr, ", but no %s %s\n", *kind ? kind : "tensor", name);
+    exit(3);
+}
+
+static inline const void *bc_typed(const char *name, const char *dtype) {
+    bc_entry *entry = bc_get("input", name);
+    bc_require(!strcmp(entry->text, dtype), "bc_in reads reals and bc_ints integers; wrong one for", name);
+    return entry->data;
+}
+
+static inline const BC_REAL *bc_in(const char *name, ...) {
+    BC_NAME(name);
+    return (const BC_REAL *)bc_typed(bc_call.name, BC_DTYPE);
+}
+
+static inline const int32_t *bc_ints(const char *name, ...) {
+    BC_NAME(name);
+    return (const int32_t *)bc_typed(bc_call.name, "int32");
+}
+
+static inline BC_REAL *bc_out(const char *name, ...) {
+    BC_NAME(name);
+    bc_entry *output = bc_get("output", bc_call.name), *start = bc_find("input", bc_call.name);
+    if (!output->used && start && start->size == output->size) memcpy(output->data, start->data, start->bytes);
+    output->used = 1;
+    return (BC_REAL *)output->data;
+}
+
+static inline int bc_has(const char *name, ...) {
+    BC_NAME(name);
+    return bc_find("", bc_call.name) != NULL;
+}
+
+static inline int bc_size(const char *name, ...) {
+    BC_NAME(name);
+    bc_entry *input = bc_find("input", bc_call.name);
+    return (input ? input : bc_get("", bc_call.name))->size;
+}
+
+static inline int bc_dim(const char *name, int axis) {
+    bc_entry *entry = bc_get("", name);
+    if (axis < 0) axis += entry->rank;
+    return 0 <= axis && axis < entry->rank ? entry->shape[axis] : 1;
+}
+
+static inline int bc_rows(const char *name, ...) {
+    BC_NAME(name);
+    return bc_get("", bc_call.name)->size / bc_dim(bc_call.name, -1);
+}
+
+static inline const char *bc_text(const char *name, ...) {
+    BC_NAME(name);
+    return bc_get("option", bc_call.name)->text;
+}
+
+static inline double bc_option(const char *name, ...) {
+    BC_NAME(name);
+    return atof(bc_get("option", bc_call.name)->text);
+}
+
+static inline void bc_tap(BC_REAL *values, const char *name, ...) {
+    BC_NAME(name);
+    char pin_name[sizeof bc_call.name + 4];
+    snprintf(pin_name, sizeof pin_name, "pin.%s", bc_call.name);
+    bc_entry *output = bc_find("output", bc_call.name), *pin = bc_find("input", pin_name);
+    if (output) memcpy(output->data, values, output->bytes), output->used = 1;
+    if (pin) memcpy(values, pin->data, pin->bytes);
+}
+
+static inline void bc_unsupported(const char *why) { bc_call.declined = "unsupported", bc_call.why = why; }
+static inline void bc_refuse(const char *why) { bc_call.declined = "refused", bc_call.why = why; }
+
+static inline void bc_read_tensor(bc_entry *entry, const char *sizes) {
+    entry->size = 1;
+    for (int taken; entry->rank < 8 && sscanf(sizes, "%d%n", &entry->shape[entry->rank], &taken) == 1; sizes += taken)
+        entry->size *= entry->shape[entry->rank++];
+    entry->bytes = (size_t)entry->size * (strcmp(entry->text, "float64") ? 4 : 8);
+    entry->data = (char *)calloc(2 * entry->bytes + BC_GUARD, 1);
+    bc_require(entry->data != NULL, "no memory for", entry->name);
+    if (!strcmp(entry->kind, "output")) {
+        memset(entry->data + entry->bytes, 0x5a, BC_GUARD);
+        return;
+    }
+    FILE *file = bc_open("in/", entry->name, ".bin", "rb");
+    bc_require(fread(entry->data, 1, entry->bytes, file) == entry->bytes, "cannot read", entry->name);
+    fclose(file);
+    memcpy(entry->data + entry->bytes, entry->data, entry->bytes);
+}
+
+static inline void bc_read_request(char op[128]) {
+    char line[1024];
+    FILE *file = bc_open("", "request", ".txt", "r");
+    bc_require(fgets(line, sizeof line, file) && !strcmp(line, "backcheck 1\n"), "not protocol 1:", bc_call.folder);
+    for (bc_entry **last = &bc_call.entries; fgets(line, sizeof line, file);) {
+        bc_entry entry;
+        int taken = 0;
+        memset(&entry, 0, sizeof entry);
+        sscanf(line, "%15s %127s %255s%n", entry.kind, entry.name, entry.text, &taken);
+        if (!strcmp(entry.kind, "op")) strcpy(op, entry.name);
+        if (!strcmp(entry.kind, "dtype"))
+            bc_require(!strcmp(entry.name, BC_DTYPE), "backcheck.toml must declare the dtype", BC_DTYPE);
+        if (!strcmp(entry.kind, "input") || !strcmp(entry.kind, "output")) bc_read_tensor(&entry, line + taken);
+        else if (strcmp(entry.kind, "option")) continue;
+        *last = (bc_entry *)memcpy(malloc(sizeof entry), &entry, sizeof entry);
+        last = &(*last)->next;
+    }
+    fclose(file);
+}
+
+static inline void bc_write_tensor(FILE *reply, const char *prefix, const bc_entry *entry) {
+    char name[sizeof entry->name + 16];
+    snprintf(name, sizeof name, "%s%s", prefix, entry->name);
+    FILE *file = bc_open("out/", name, ".bin", "wb");
+    bc_require(fwrite(entry->data, 1, entry->bytes, file) == entry->bytes && !fclose(file), "cannot write", name);
+    fprintf(reply, "output %s %s", name, entry->text);
+    for (int axis = 0; axis < entry->rank; axis++) fprintf(reply, " %d", entry->shape[axis]);
+    fprintf(reply, "\n");
+}
+
+static inline void bc_write_results(FILE *reply) {
+    int gradients = 0;
+    for (bc_entry *entry = bc_call.entries; entry; entry = entry->next) {
+        if (!strcmp(entry->kind, "input") && memcmp(entry->data, entry->data + entry->bytes, entry->bytes))
+            bc_write_tensor(reply, "changed.", entry);
+        if (!entry->used) continue;
+        for (int i = 0; i < BC_GUARD; i++)
+            bc_require(entry->data[entry->bytes + i] == 0x5a, "the engine wrote past the end of", entry->name);
+        bc_write_tensor(reply, "", entry);
+        gradients += !strncmp(entry->name, "grad.", 5);
+    }
+    if (!gradients) fprintf(reply, "forward_only\n");
+}
+
+/* Answers the call in each folder that is named on the command line. */
+static inline int bc_main(int argc, char **argv, const bc_op *ops, int count) {
+    bc_require(argc > 1, "run it as: backcheck check --exec", argv[0]);
+    for (int call = 1; call < argc; call++) {
+        char op[128] = "";
+        memset(&bc_call, 0, sizeof bc_call);
+        bc_call.folder = argv[call];
+        bc_read_request(op);
+        for (int i = 0; i < count; i++)
+            if (!strcmp(op, ops[i].name)) ops[i].run();
+
+        FILE *reply = bc_open("", "reply", ".txt", "w");
+        fprintf(reply, "backcheck 1\n");
+        if (!strcmp(op, "describe"))
+            for (int i = 0; i < count; i++)
+                fprintf(reply, "supports %s %s\n", ops[i].name, ops[i].options ? ops[i].options : "");
+        else if (bc_call.declined) fprintf(reply, "%s %s\n", bc_call.declined, bc_call.why);
+        else bc_write_results(reply);
+        fprintf(reply, "end\n");
+        bc_require(!fclose(reply), "cannot write", "reply.txt");
+
+        for (bc_entry *entry = bc_call.entries, *next; entry; entry = next)
+            next = entry->next, free(entry->data), free(entry);
+    }
+    return 0;
+}
+
+#endif
