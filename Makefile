@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: conformance test lint regression baseline bench sweep gpt2 docs
+
+conformance: $(READY)
+	$(BIN)/backcheck audit
+
+test: lint
+	$(BIN)/pytest --numprocesses auto
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+regression: $(READY)
+	$(BIN)/backcheck audit --baseline reports/baseline.json
+
+baseline: $(READY)
+	$(BIN)/backcheck audit --save-baseline reports/baseline.json
+
+bench: $(READY)
+	$(BIN)/pytest benchmarks
+
+SEEDS ?= 200
+sweep: $(READY)
+	$(BIN)/python tools/sweep.py --seeds $(SEEDS)
+
+gpt2: $(READY)
+	$(INSTALL) ".[dev,gpt2]"
+	$(BIN)/python tools/gpt2_conformance.py
+
+docs: $(READY)
+	$(BIN)/python tools/reference_tables.py
+
+$(READY): pyproject.toml constraints.txt
+	@echo "Setting up .venv; PyTorch makes this take a minute or two"
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) ".[dev]"
+	touch $@
