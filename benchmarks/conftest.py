@@ -19,13 +19,16 @@ REPORT = Path(__file__).parents[1] / "reports" / "bench.json"
 
 @pytest.fixture
 def results(pytestconfig: pytest.Config) -> Results:
-    return pytestconfig.stash.setdefault(RESULTS, {"rows": [], "memory": []})
+    return pytestconfig.stash.setdefault(
+        RESULTS, {"rows": [], "memory": [], "layers": [], "cache": []}
+    )
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     tables = config.stash.get(RESULTS, {})
     if not any(tables.values()):
         return
+    terminalreporter.section("beside PyTorch: a ratio above 1 means that the engine is faster")
     for rows in filter(None, tables.values()):
         terminalreporter.write_line(tabulate(rows, headers="keys", floatfmt=".2f") + "\n")
     machine = {"architecture": platform.machine(), "cores": os.cpu_count()}

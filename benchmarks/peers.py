@@ -69,6 +69,14 @@ def _counterpart(layer: impl.Layer) -> nn.Module:
             return nn.Conv2d(inputs, outputs, *geometry, bias=layer.bias is not None)
         case impl.MaxPool(window=window):
             return nn.MaxPool2d(window.size, window.stride, window.padding)
+        case impl.AvgPool(window=window):
+            return nn.AvgPool2d(window.size, window.stride, window.padding)
+        case impl.GELU():
+            return nn.GELU("tanh" if layer.form == "tanh" else "none")
+        case impl.Dropout():
+            return nn.Dropout(layer.p)
+        case impl.Softmax():
+            return nn.Softmax(dim=-1)
         case impl.Embedding():
             return nn.Embedding(*layer.weight.data.shape)
         case impl.LayerNorm():
@@ -77,6 +85,8 @@ def _counterpart(layer: impl.Layer) -> nn.Module:
             return nn.BatchNorm2d(len(layer.weight.data), layer.eps, layer.momentum)
     plain: dict[type, type[nn.Module]] = {
         impl.ReLU: nn.ReLU,
+        impl.Tanh: nn.Tanh,
+        impl.Sigmoid: nn.Sigmoid,
         impl.Flatten: nn.Flatten,
         impl.MeanPool: MeanPool,
         impl.SinusoidalPositions: SinusoidalPositions,

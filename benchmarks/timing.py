@@ -7,7 +7,6 @@ from statistics import median
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
-TURNS = 8
 TURN_SECONDS = 0.2
 # BLAS and OpenMP threads spin for a while after their work, and would slow the other side down.
 REST_SECONDS = 0.1
@@ -20,7 +19,10 @@ def seconds(function: Callable[[], object]) -> float:
 
 
 def alternate(
-    benchmark: BenchmarkFixture, ours: Callable[[], object], peer: Callable[[], object]
+    benchmark: BenchmarkFixture,
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    turns: int = 8,
 ) -> tuple[float, float]:
     """The median seconds of a call to each. Every turn starts with a rest and an untimed call."""
     calls = max(1, round(TURN_SECONDS / min(seconds(ours), seconds(ours))))
@@ -33,7 +35,7 @@ def alternate(
             peer_times.extend(seconds(peer) for _ in range(calls))
             _settle(ours)
 
-    benchmark.pedantic(ours, setup=peers_turn_if_due, rounds=TURNS * calls)
+    benchmark.pedantic(ours, setup=peers_turn_if_due, rounds=turns * calls)
     assert benchmark.stats, "timing is switched off"
     return benchmark.stats.stats.median, median(peer_times)
 

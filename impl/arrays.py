@@ -30,8 +30,9 @@ def as_rows(x: Array, dtype: DTypeLike) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     """a[M, K] b[K, N], by the quickest call for its size."""
     rows, columns = len(a), b.shape[1]
-    if rows < TALL and rows * columns <= 8192:
-        return a.dot(b)  # starts in half the time of `matmul`, but clears its output first
+    # `dot` starts in half the time, and has BLAS do an outer product too, but clears its output.
+    if (rows < TALL and rows * columns <= 8192) or len(b) == 1:
+        return a.dot(b)
     return np.matmul(a, b, order="F" if rows >= TALL and columns <= NARROW else "C")
 
 
@@ -40,14 +41,20 @@ def column_sums(rows: Array) -> Array:
     return constant(len(rows), 1, rows.dtype).dot(rows)
 
 
-def batch_last(x: Array) -> Array:
-    """[N, ...] -> [..., N], as a view."""
-    return x.transpose(*range(1, x.ndim), 0)
+def to_planes(x: Array) -> Array:
+    """View x[N, C, ...] in the order that the image layers keep in memory.
+
+    That is [C, 1, ..., N]: with the batch innermost, any slice of the picture is made of long runs.
+    A batch too small for that is laid out as [C, N, ..., 1].
+    """
+    grouped = x[None] if len(x) >= 12 else x[:, None]
+    return grouped.transpose(2, 0, *range(3, grouped.ndim), 1)
 
 
-def batch_first(x: Array) -> Array:
-    """[..., N] -> [N, ...], as a view."""
-    return x.transpose(-1, *range(x.ndim - 1))
+def from_planes(planes: Array) -> Array:
+    """The reverse of `to_planes`, also a view."""
+    grouped = planes.transpose(1, -1, 0, *range(2, planes.ndim - 1))
+    return grouped.reshape(-1, *grouped.shape[2:])
 
 
 def check_indices(indices: Array, size: int, what: str) -> None:

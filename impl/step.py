@@ -83,9 +83,11 @@ def _forward_and_backward(model: Layer, loss: Loss, x: Array, targets: Array, to
     share = loss.count(targets) / total
     if not share:
         return 0.0
-    value = float(loss.forward(model.forward(x), targets))
-    dy = loss.backward()
-    _backward_without_dx(model, dy if share == 1 else dy * share)
+    with np.errstate():  # restores the buffer size
+        np.setbufsize(2048)  # NumPy copies strided operands in pieces; these fit the L1 cache
+        value = float(loss.forward(model.forward(x), targets))
+        dy = loss.backward()
+        _backward_without_dx(model, dy if share == 1 else dy * share)
     return value * share
 
 

@@ -43,7 +43,8 @@ class Attention(Layer):
         for first in range(0, queries, QUERY_BLOCK):
             rows = slice(first, first + QUERY_BLOCK)
             seen = slice(start + rows.stop if self.causal and rows.stop < queries else keys)
-            scores = self._scores(q[:, :, rows], k[:, :, seen])
+            # q kᵀ as (k qᵀ)ᵀ: NumPy reduces across rows of memory faster than along short ones.
+            scores = self._product(k[:, :, seen], q[:, :, rows].mT).mT
             scores *= self.scale
             if self.causal:
                 diagonal = scores[..., start + first :]
@@ -62,7 +63,7 @@ class Attention(Layer):
             dy = np.asfortranarray(dy)
         dq, dk, dv = np.empty_like(q), np.empty_like(k), np.empty_like(v)
         for rows, seen, p in reversed(self.blocks):
-            ds = self._scores(dy[:, :, rows], v[:, :, seen])
+            ds = self._product(v[:, :, seen], dy[:, :, rows].mT).mT
             ds -= np.einsum("bhqk,bhqk->bhq", ds, p)[..., None]
             ds *= p
             ds *= self.scale
@@ -81,13 +82,6 @@ class Attention(Layer):
         if self.tiny:
             return np.einsum("bhij,bhjk->bhik", a, b, out=out, order="F")
         return np.matmul(a, b, out=out)
-
-    # q kᵀ [B, H, Tq, Tk], with the keys outermost in memory: softmax then works on long runs
-    def _scores(self, q: Array, k: Array) -> Array:
-        if self.tiny:
-            return self._product(q, k.mT)
-        memory = np.empty((k.shape[2], *q.shape[:3]), q.dtype)
-        return self._product(q, k.mT, out=memory.transpose(1, 2, 3, 0))
 
 
 # [Tq, Tk]: -∞ where the key comes after the query, else 0

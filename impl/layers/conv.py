@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from impl.arrays import Array, batch_first, batch_last
+from impl.arrays import Array, from_planes, to_planes
 from impl.initializers import Initializer, he
 from impl.layers.base import Layer
 from impl.layers.windows import Kernel, Window
@@ -36,19 +36,19 @@ class Conv2D(Layer):
         y = weight @ self.patches
         if self.bias is not None:
             y += self.bias.data[:, None]
-        return batch_first(y.reshape(len(weight), *patches.shape[2:]))
+        return from_planes(y.reshape(len(weight), *patches.shape[2:]))
 
     # dpatches = Wᵀ dy, and each pixel collects from every patch that held it
     def backward(self, dy: Array) -> Array:
-        dy = np.ascontiguousarray(batch_last(dy), self.x.dtype)
-        self.add_gradients(batch_first(dy))
+        dy = np.ascontiguousarray(to_planes(dy), self.x.dtype)
+        self.add_gradients(from_planes(dy))
         dpatches = _matrix(self.weight.data).T @ _matrix(dy)
         cells = dpatches.reshape(-1, self.window.area, *dy.shape[1:]).swapaxes(0, 1)
         return self.window.scatter(cells, self.x)
 
     # dW = (patches dyᵀ)ᵀ,  db = dy summed over batch and places
     def add_gradients(self, dy: Array) -> None:
-        dy = _matrix(batch_last(dy))
+        dy = _matrix(to_planes(dy))
         self.weight.grad += (self.patches @ dy.T).T.reshape(self.weight.grad.shape)
         if self.bias is not None:
             self.bias.grad += dy.sum(axis=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from impl.arrays import Array, as_rows, batch_first, batch_last, column_sums, constant
+from impl.arrays import Array, as_rows, column_sums, constant, from_planes, to_planes
 from impl.layers.base import Layer
 from impl.parameter import Parameter
 
@@ -74,7 +74,7 @@ class BatchNorm(Layer):
         self.inverse_std = 1 / np.sqrt(var + self.eps)
         y = self.centred * (self.weight.data * self.inverse_std)[:, None]
         y += self.bias.data[:, None]
-        return batch_first(y.reshape(batch_last(x).shape))
+        return from_planes(y.reshape(to_planes(x).shape))
 
     # dw = Σ dy x̂,  db = Σ dy
     # dx = (dy - db / M - x̂ dw / M) w / √(var + eps); running statistics leave only the first term
@@ -92,11 +92,11 @@ class BatchNorm(Layer):
         else:
             dx = rows.copy()
         dx *= (self.weight.data * self.inverse_std)[:, None]
-        return batch_first(dx.reshape(batch_last(dy).shape))
+        return from_planes(dx.reshape(to_planes(dy).shape))
 
     # [N, C, ...] -> [C, M], which is free for what Conv2D returns
     def _channel_rows(self, x: Array) -> Array:
         channels = len(self.weight.data)
         if x.ndim < 2 or x.shape[1] != channels:
             raise ValueError(f"BatchNorm expects shape [N, {channels}, ...], not {list(x.shape)}")
-        return batch_last(np.asarray(x, self.weight.data.dtype)).reshape(channels, -1)
+        return to_planes(np.asarray(x, self.weight.data.dtype)).reshape(channels, -1)

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from impl.arrays import Array, batch_first, batch_last
+from impl.arrays import Array, from_planes, to_planes
 from impl.layers.base import Layer
 from impl.layers.windows import Kernel, Window
 
@@ -24,13 +24,13 @@ class MaxPool(WindowPool):
     # y = the largest value in each window. Padding is -∞, so it never wins.
     def forward(self, x: Array) -> Array:
         self.x = x
-        self.cells = np.array(self.window.gather(x, fill=-np.inf))
-        self.largest = self.cells.max(axis=0)
-        return batch_first(self.largest)
+        self.cells = self.window.gather(x, fill=-np.inf)
+        self.largest = reduce(np.maximum, self.cells)
+        return from_planes(self.largest)
 
     # dy goes to one cell of each window: the first that holds the largest value
     def backward(self, dy: Array) -> Array:
-        dy = np.ascontiguousarray(batch_last(dy))
+        dy = np.ascontiguousarray(to_planes(dy))
         return self.window.scatter((dy * won for won in self._winners()), self.x)
 
     def _winners(self) -> Iterator[Array]:
@@ -45,11 +45,11 @@ class AvgPool(WindowPool):
     # y = the mean of each window. Padding counts as zeros.
     def forward(self, x: Array) -> Array:
         self.x = x
-        return batch_first(reduce(np.add, self.window.gather(x)) / self.window.area)
+        return from_planes(reduce(np.add, self.window.gather(x)) / self.window.area)
 
     # every cell of a window gets dy / area
     def backward(self, dy: Array) -> Array:
-        share = np.ascontiguousarray(batch_last(dy)) / self.window.area
+        share = np.ascontiguousarray(to_planes(dy)) / self.window.area
         return self.window.scatter([share] * self.window.area, self.x)
 
 

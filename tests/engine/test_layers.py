@@ -28,6 +28,7 @@ LAYERS = {
     "batch-norm-eval": (lambda: impl.BatchNorm(2).eval(), IMAGE),
     "conv": (lambda: impl.Conv2D(2, 3, (3, 2), stride=2, padding=1), IMAGE),
     "conv-pointwise": (lambda: impl.Conv2D(2, 3, 1), IMAGE),
+    "conv-large-batch": (lambda: impl.Conv2D(2, 3, 3, padding=1), (12, 2, 4, 5)),
     "max-pool": (lambda: impl.MaxPool(2), IMAGE),
     "max-pool-overlap": (lambda: impl.MaxPool(3, 2, 1), IMAGE),
     "avg-pool": (lambda: impl.AvgPool(3, 2, 1), IMAGE),
