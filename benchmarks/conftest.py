@@ -30,7 +30,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         return
     terminalreporter.section("beside PyTorch: a ratio above 1 means that the engine is faster")
     for rows in filter(None, tables.values()):
-        terminalreporter.write_line(tabulate(rows, headers="keys", floatfmt=".2f") + "\n")
+        terminalreporter.write_line(tabulate(rows, headers="keys", floatfmt=".3f") + "\n")
     machine = {"architecture": platform.machine(), "cores": os.cpu_count()}
     versions = {name: version(name) for name in ("numpy", "torch")}
     report = {"format": 1, **machine, **versions, **tables}

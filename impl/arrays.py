@@ -57,6 +57,12 @@ def from_planes(planes: Array) -> Array:
     return grouped.reshape(-1, *grouped.shape[2:])
 
 
+def check_floats(x: Array) -> None:
+    """Refuse integers where they would silently wrap around or be truncated."""
+    if x.dtype.kind != "f":
+        raise TypeError(f"expected floating-point values, not {x.dtype}")
+
+
 def check_indices(indices: Array, size: int, what: str) -> None:
     """Refuse anything but integers in 0..size-1: NumPy would count a negative one from the end."""
     if indices.dtype.kind not in "iu":

@@ -59,8 +59,7 @@ class Attention(Layer):
     # dv = pᵀ dy,  dp = dy vᵀ,  ds = p (dp - Σ dp p) / √d,  dq = ds k,  dk = dsᵀ q
     def backward(self, dy: Array) -> tuple[Array, Array, Array]:
         q, k, v = self.q, self.k, self.v
-        if self.tiny:
-            dy = np.asfortranarray(dy)
+        dy = np.asarray(dy, q.dtype, "F" if self.tiny else "K")
         dq, dk, dv = np.empty_like(q), np.empty_like(k), np.empty_like(v)
         for rows, seen, p in reversed(self.blocks):
             ds = self._product(v[:, :, seen], dy[:, :, rows].mT).mT

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from impl.arrays import Array, from_planes, to_planes
+from impl.arrays import Array, check_floats, from_planes, to_planes
 from impl.layers.base import Layer
 from impl.layers.windows import Kernel, Window
 
@@ -56,6 +56,7 @@ class AvgPool(WindowPool):
 class MeanPool(Layer):
     # x[B, T, D] -> y[B, D], the mean over the positions
     def forward(self, x: Array) -> Array:
+        check_floats(x)
         self.length = x.shape[1]
         return np.einsum("btd->bd", x) / self.length
 

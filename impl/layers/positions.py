@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from impl.arrays import Array
+from impl.arrays import Array, check_floats
 from impl.initializers import Initializer, normal
 from impl.layers.base import Layer
 from impl.layers.cache import KeyValueCache
@@ -25,7 +25,9 @@ class SinusoidalPositions(Layer):
 
     # x[B, T, D] -> y[b, t] = x[b, t] + P[start + t]
     def forward(self, x: Array, start: int = 0) -> Array:
-        end, width = start + x.shape[-2], x.shape[-1]
+        check_floats(x)
+        _, length, width = x.shape
+        end = start + length
         if len(self.table) < end or self.table.shape[1] != width or self.table.dtype != x.dtype:
             # When decoding, start + end is twice the need, so the table is seldom rebuilt.
             self.table = sinusoidal_positions(start + end, width, x.dtype)
@@ -50,7 +52,8 @@ class LearnedPositions(Layer):
 
     # x[B, T, D] -> y[b, t] = x[b, t] + W[start + t]
     def forward(self, x: Array, start: int = 0) -> Array:
-        table, end = self.weight.data, start + x.shape[1]
+        _, length, _ = x.shape
+        table, end = self.weight.data, start + length
         if end > len(table):
             raise ValueError(f"{end} positions do not fit a context of {len(table)}")
         self.used = slice(start, end)

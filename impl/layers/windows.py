@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from impl.arrays import Array, from_planes, to_planes
+from impl.arrays import Array, check_floats, from_planes, to_planes
 
 Kernel = int | tuple[int, int]
 
@@ -26,6 +26,7 @@ class Window:
 
     def gather(self, x: Array, fill: float = 0) -> list[Array]:
         """x[N, C, H, W] -> for each cell of the kernel, the H_out × W_out planes that it sees."""
+        check_floats(x)
         if x.ndim != 4 or any(np.add(x.shape[2:], 2 * self.padding) < self.size):
             raise ValueError(f"a {self.size} window does not fit [N, C, H, W] = {list(x.shape)}")
         if not self.padding:

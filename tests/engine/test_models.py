@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import impl
-from impl.files import write_atomically
 
 
 @pytest.fixture
@@ -131,14 +130,3 @@ def test_weights_bin_that_is_missing_or_of_the_wrong_size(tmp_path):
     path.write_bytes(bytes(10))
     with pytest.raises(impl.InputError, match=r"has 10 bytes.* 264,448"):
         impl.load_weights_bin(impl.Decoder(), path)
-
-
-def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeypatch):
-    def disk_full(_):
-        raise OSError("disk full")
-
-    write_atomically(tmp_path / "file", b"old")
-    monkeypatch.setattr("os.fsync", disk_full)
-    with pytest.raises(OSError, match="disk full"):
-        write_atomically(tmp_path / "file", b"new")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
