@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.cases import REQUIRED, Case, case
+from conformance.cases import REQUIRED, Case
 from conformance.catalogue import CATALOGUE
 from conformance.catalogue.models import STEPS, TRAINING
 from conformance.conventions import CONVENTIONS, EVERYWHERE
@@ -137,7 +137,7 @@ def _sequential(value: Any) -> tuple[Case, ...]:
     sizes = [math.prod(shape) for shape in parameter_shapes(table["layers"]).values()]
     if not 0 < sum(sizes) <= MAX_VALUES or not 2 <= table["steps"] <= 1000:
         raise InputError(f"sequential needs 1 to {MAX_VALUES:,} parameters, and 2 to 1,000 steps")
-    return case("yours", **table | {"steps": 0}), case("yours-curve", **table)
+    return Case("yours", table | {"steps": 0}), Case("yours-curve", table)
 
 
 def _layers(prefix: str, tables: Any) -> list[Node]:

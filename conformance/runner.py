@@ -10,7 +10,7 @@ from conformance.examine import Observation, calls_for, examine, turned_away
 from conformance.results import Finding, Results
 from conformance.settings import Settings
 from conformance.spelling import nearest, suggestion
-from conformance.trial import Trial, conventions_of
+from conformance.trial import Trial
 from impl.errors import InputError
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
@@ -115,7 +115,10 @@ def _scope_conventions(results: Results) -> None:
         for op, own in results.by_op().items()
         if {f.verdict for f in own} - {"unsupported"} == {"pass"}
     ]
-    settled = {name for op in content for name in [*conventions_of(op), "inputs"]}
+    settled = {"inputs"} if content else set()
+    for operation in (CATALOGUE[op] for op in content):
+        # One that is both a layout and a formula cancels out, so a pass says nothing of it.
+        settled |= set(operation.layouts.values()) ^ set(operation.conventions)
     for finding in results.findings:
         if finding.op in CATALOGUE and CATALOGUE[finding.op].form != "model":
             scoped = {name: f"{finding.op}.{name}" for name in settled}

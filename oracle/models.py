@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle.architectures import Node
+from oracle.architectures import Node, parameter_shapes
 from oracle.evaluate import Arrays, Function, stock, to_numpy, to_torch
 from oracle.optimizers import build_optimizer
 
@@ -93,10 +93,13 @@ class Network:
             params[name].requires_grad_(False)
         moving = [param for param in params.values() if param.requires_grad]
         update = build_optimizer(moving, **optimizer)
+        layers = list(self.layers)
+        while frozen and set(parameter_shapes(layers[:1])) <= set(frozen):
+            x = self.forward([layers.pop(0)], params, x, watch)  # the same at every step
         while True:
             for name in params.keys() - set(uncleared):
                 params[name].grad = None
-            output = self.forward(self.layers, params, x, watch)
+            output = self.forward(layers, params, x, watch)
             with loss_sums():
                 loss = self.loss(output, targets)
             loss.backward()

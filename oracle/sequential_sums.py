@@ -45,6 +45,9 @@ class SequentialSums(TorchDispatchMode):
             aten.mean.default: self.mean,
             aten.mean.dim: self.mean,
             aten.var_mean.correction: self.var_mean,
+            aten.var_mean.dim: lambda x, dim, unbiased=True, keepdim=False: self.var_mean(
+                x, dim, correction=unbiased, keepdim=keepdim
+            ),
             aten.mm.default: self.matmul,
             aten.bmm.default: self.matmul,
             aten.addmm.default: self.addmm,

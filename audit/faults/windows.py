@@ -30,7 +30,7 @@ def _without_remainder(self: Any, x: Array, dy: Array, dx: Array) -> Array:
 
 
 def _to_every_tie(self: Any, x: Array, dy: Array, dx: Array) -> Array:
-    windows = x.reshape(*dy.shape[:3], self.window.stride, -1, self.window.stride)
+    windows = x.reshape(*dy.shape[:3], self.window.size[0], -1, self.window.size[1])
     tied = windows == windows.max(axis=(3, 5), keepdims=True)
     return (tied * dy[:, :, :, None, :, None]).reshape(x.shape)
 

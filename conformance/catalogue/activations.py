@@ -21,7 +21,8 @@ def elementwise(name: str, layer: Callable[[], impl.Layer], *conventions: str) -
             # Beside zero, sigmoid is 0.5 and tanh is x: an engine may lose digits of neither.
             case("small-values", lead=(3,), D=7, x=spanning(1e-4, 1e-2, 1), dy=normal(1e-6)),
             case("large-gradient", lead=(3,), D=7, dy=normal(1e4)),
-            case("saturated", lead=(4,), D=9, x=spanning(0.5, 8, 25), extreme=True),
+            # With no gaps, since each formula and dtype loses its digits somewhere else.
+            case("saturated", lead=(37,), D=67, x=uniform(-30, 30), extreme=True),
             case("huge", lead=(4,), D=9, x=spanning(0.5, 120, 1e3), extreme=True),
         ],
     )

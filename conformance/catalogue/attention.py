@@ -83,6 +83,7 @@ OPERATIONS = [
             case("batch-of-1", B=1, T=4, D=6, heads=2, causal=True),
             case("long-causal", B=2, T=71, D=10, heads=2, causal=True),
             case("small-values", B=2, T=5, D=6, heads=2, x=normal(0.03), dy=normal(1e-6)),
+            case("huge", B=3, T=9, D=8, heads=2, x=normal(7), extreme=True),
             two_backwards(B=2, T=5, D=6, heads=2),
         ],
     ),

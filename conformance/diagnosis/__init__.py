@@ -58,7 +58,7 @@ def diagnose(
 def _diagnose_operation(
     failing: Sequence[Observation], observations: Sequence[Observation]
 ) -> None:
-    judged = [o for o in observations if o.got and not o.trial.case.refuses]
+    judged = [o for o in observations if o.finding.measures and not o.trial.case.refuses]
     evidence = {o.trial.id: Evidence.of(o) for o in judged}
     for focus in dict.fromkeys(evidence[o.trial.id].focus for o in failing):
         group = [o for o in failing if evidence[o.trial.id].focus == focus]

@@ -9,7 +9,9 @@ from conformance import cache
 from conformance.examine import Observation
 from conformance.judge import Expected, reproduces
 
+TELLING = 4  # budgets off; nearer than this, the right formula would fit as well as a wrong one
 CLEARLY = 30  # budgets off; past this step a curve is ruled by what the error has set in motion
+SHORTEST = 4  # steps that a hypothesis must reproduce
 MOST_CAUSES = 2  # more that fit equally well are no diagnosis
 
 
@@ -32,26 +34,41 @@ def _cause(observations: Sequence[Observation]) -> str | dict[str, Any] | None:
     if curves and all(len(c) > 1 and (c[:, 0] == c[0, 0]).all() and not _off(c)[0] for c in curves):
         return "the weights never move: the loss is the same at every step"
 
-    exhibits = [(o, *exhibit) for o in observations if (exhibit := _exhibit(o))]
-    if not any(o.finding.bad for o, *_ in exhibits):
-        return None
-    suspects = None
-    for observation, tensor, steps in sorted(exhibits, key=lambda e: (not e[0].finding.bad, e[2])):
-        causes, predicted = cache.ask(
-            "whole_models.predict", observation.trial, tensor, steps, suspects
-        )
-        got, expected = observation.got[tensor], observation.trial.reference.expected[tensor]
-        if observation.finding.curve and tensor == "loss":
-            budget = np.array(observation.finding.curve)[:steps, 2]
-            got, expected = got[:steps], Expected(expected.truth[:steps], budget)
-        suspects = [n for n in causes if reproduces(predicted[n], got, expected)]
-        if not suspects:
-            return None
-    fitting = [causes[number] for number in suspects or ()]
+    # A mistaken curve was not drawn clear of kinks, so it is followed no further than is needed.
+    reach = max(SHORTEST, min((_steps_to(curve, CLEARLY) + 1 for curve in curves), default=0))
+    exhibits = [(o, *exhibit) for o in observations for exhibit in _exhibits(o, reach)]
+    fitting = _fitting(exhibits)
     if convention := next((cause for cause in fitting if isinstance(cause, dict)), None):
         return convention
-    found = list(dict.fromkeys(fitting))
-    return "; or ".join(found) if len(found) <= MOST_CAUSES else None
+    if not fitting and len(curves) > 1 and any(_off(curve, TELLING)[0] for curve in curves):
+        # A wrong forward seldom has the backward that belongs to it, so only first losses fit.
+        fitting = _fitting([(o, "loss", 1) for o in observations if o.finding.curve])
+    found = list(dict.fromkeys(cause for cause in fitting if isinstance(cause, str)))
+    return "; or ".join(found) if 0 < len(found) <= MOST_CAUSES else None
+
+
+def _fitting(exhibits: list[tuple[Observation, str, int]]) -> list[Any]:
+    """The hypotheses that reproduce every exhibit, of which some must show a failure."""
+    shares = [m.share for o, name, _ in exhibits for m in o.finding.measures if m.name == name]
+    if max(shares, default=0) < TELLING:
+        return []
+    exhibits.sort(key=lambda e: (not e[0].finding.bad, e[2], -(e[0].finding.share or 0)))
+    suspects = None
+    for observation, tensor, steps in exhibits:
+        trial, got = observation.trial, observation.got[tensor]
+        causes, predicted = cache.ask("whole_models.predict", trial, tensor, steps, suspects)
+        expected = trial.reference.expected[tensor]
+        if steps:
+            got, truth, budget = np.array(observation.finding.curve)[:steps].T
+            expected = Expected(truth, budget)
+        suspects = [number for number in causes if reproduces(predicted[number], got, expected)]
+        if not suspects:
+            return []
+    # Two mistakes that give the very same numbers are one mistake in other words.
+    distinct: dict[bytes, Any] = {}
+    for number in suspects or ():
+        distinct.setdefault(predicted[number].tobytes(), causes[number])
+    return list(distinct.values())
 
 
 def _off(curve: np.ndarray, budgets: float = 1) -> np.ndarray:
@@ -59,22 +76,26 @@ def _off(curve: np.ndarray, budgets: float = 1) -> np.ndarray:
     return ~(np.abs(got - truth) <= budgets * budget)
 
 
-def _exhibit(observation: Observation) -> tuple[str, int] | None:
-    """The tensor that a hypothesis must reproduce, and the steps that it takes to get there."""
-    finding = observation.finding
-    wrong = [m for m in finding.measures if not m.passed and m.problem is None]
-    if gradient := next((m.name for m in wrong if m.name.startswith("grad.")), None):
-        forward_is_right = (
-            not _off(np.array(finding.curve))[0] if finding.curve else finding.tensor != "loss"
-        )
-        if forward_is_right and np.isfinite(observation.got[gradient]).all():
-            return gradient, 0
+def _steps_to(curve: np.ndarray, budgets: float) -> int:
+    """Up to the first step that is off by so many budgets, or else to the end."""
+    return int(np.append(_off(curve, budgets)[:-1], True).argmax()) + 1
+
+
+def _exhibits(observation: Observation, reach: int) -> list[tuple[str, int]]:
+    """Each a tensor that a hypothesis must reproduce, and the steps that it takes to get there.
+
+    Short stretches of a curve come before longer ones, since they rule out most hypotheses cheaply.
+    """
+    finding, curve = observation.finding, np.array(observation.finding.curve)
+    wrong = [m.name for m in finding.measures if not m.passed and m.problem is None]
+    gradient = next((name for name in wrong if name.startswith("grad.")), None)
+    forward_is_right = not _off(curve)[0] if finding.curve else finding.tensor != "loss"
+    if gradient and forward_is_right and np.isfinite(observation.got[gradient]).all():
+        return [(gradient, 0)]
     if not finding.curve:
-        return None
-    curve = np.array(finding.curve)
-    clear = _off(curve, CLEARLY)
-    steps = min(int(clear.argmax()) + 2, len(curve)) if clear.any() else len(curve)
-    return ("loss", steps) if np.isfinite(curve[:steps]).all() else None
+        return [("loss", 0)] if "loss" in wrong else []
+    lengths = {min(steps, reach, len(curve)) for steps in (2, _steps_to(curve, 2), reach)}
+    return [("loss", steps) for steps in sorted(lengths)]
 
 
 def _facts(observation: Observation) -> list[str]:

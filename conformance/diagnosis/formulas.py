@@ -6,10 +6,11 @@ import numpy as np
 
 from conformance import cache
 from conformance.diagnosis.evidence import Evidence
-from conformance.diagnosis.patterns import general_causes
+from conformance.diagnosis.patterns import FACTOR, general_causes
 from conformance.judge import reproduces
 
 REFUTERS = 8  # passing cases that each hypothesis is also tried on
+IN_BACKWARD = "in backward only, "  # before a mistake of forward that only the gradients show
 
 
 def explain(wrong: Sequence[Evidence], right: Sequence[Evidence], focus: str) -> list[str | None]:
@@ -31,6 +32,8 @@ def explain(wrong: Sequence[Evidence], right: Sequence[Evidence], focus: str) ->
         found = [cause for cause, fitted in fit.items() if fitted]
         found.sort(key=lambda cause: -sum(other.get(cause, False) for other in fits))
         sound = [cause for cause in found if cause not in own_misses | refuted]
+        if fallback and not fallback.startswith(FACTOR):  # a plain pattern says more
+            sound = [cause for cause in sound if not cause.startswith(IN_BACKWARD)]
         # A bug on one code path is refuted by the others. Many numbers that agree still prove it.
         telling = evidence.tensor in evidence.got and _distinct_values(evidence.wrong) >= 3
         causes.append(next(iter(sound), fallback or (found[0] if found and telling else None)))

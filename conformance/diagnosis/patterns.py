@@ -10,6 +10,7 @@ from conformance.diagnosis.evidence import Evidence
 from conformance.judge import difference, reproduces
 from conformance.spelling import nearest
 
+FACTOR = "it is off by a constant factor"
 BATCH_AXES = ("rows", "N", "B")
 
 
@@ -24,7 +25,7 @@ def general_causes(wrong: Sequence[Evidence], right: Sequence[Evidence]) -> list
         cause = _plain_cause(evidence, ordinary_cases_pass=all(e.extreme for e in wrong))
         if cause is None and factor is not None:
             if evidence.truth.size > 1:
-                cause = named or f"it is off by a constant factor: {factor:.6g} times PyTorch's"
+                cause = named or f"{FACTOR}: {factor:.6g} times PyTorch's"
             elif proven:
                 cause = named
         causes.append(cause)
@@ -61,7 +62,8 @@ def _key(tensor: str) -> str:
 
 def _rearranged(truth: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
     if truth.size == math.prod(shape):
-        yield "the values are right, but the shape is not", truth.reshape(shape)
+        if shape != truth.shape[::-1]:
+            yield "the values are right, but the shape is not", truth.reshape(shape)
         for axes in itertools.permutations(range(truth.ndim)):
             order = "" if truth.ndim == 2 else f" to the axis order {axes}"
             yield f"it is transposed{order}", truth.transpose(axes).reshape(shape)
@@ -100,7 +102,7 @@ def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evide
     if all(holds(evidence, -1) for evidence, _ in scaled):
         return "the sign is flipped"
     if len(scaled) > 1 and all(holds(evidence, median) for evidence, _ in scaled):
-        return f"it is off by a constant factor: {median:.6g} times PyTorch's"
+        return f"{FACTOR}: {median:.6g} times PyTorch's"
 
     sizes = [_sizes(evidence) for evidence in [*(e for e, _ in scaled), *right]]
     axes = list(dict.fromkeys(axis for own in sizes[: len(scaled)] for axis in own))

@@ -30,7 +30,8 @@ def failures(results: Results) -> list[Failure]:
         alike = [g for g in groups.values() if (g.op, g.where) == (op, where) and not message]
         if alike and cause is None:  # the cause of the others may just not be testable on this one
             return alike[0]
-        return groups.setdefault((op, cause or message or where), Failure(op, where, cause))
+        key = re.sub(r"[-+.e]*\d+", "", cause or message or where)  # numbers vary by case
+        return groups.setdefault((op, key), Failure(op, where, cause))
 
     bad = [finding for finding in results.findings if finding.bad]
     bad.sort(key=lambda f: (f.explanation is None, f.verdict == "error", f.extreme, f.size))
@@ -40,7 +41,7 @@ def failures(results: Results) -> list[Failure]:
     ]
     for finding in bad:
         if finding not in located and finding not in vague:
-            kind = re.sub(r"\d+", "", finding.message or "").partition(":")[0]
+            kind = (finding.message or "").partition(":")[0]
             group(finding.op, _where(finding), finding.explanation, kind).findings.append(finding)
     for finding in located:
         for culprit in finding.culprits:

@@ -42,8 +42,9 @@ def summary(results: Results) -> str:
     counts = results.counts()
     verdict = "PASS" if results.passed else "FAIL" if results.compared else "NOTHING COMPARED"
     checked = sum(verdict_of(findings) != "unsupported" for findings in results.by_op().values())
+    setting = f"{results.dtype}, seed {results.seed}"
     return (
         f"{verdict}: {counts['pass']} cases passed, {counts['fail']} failed, "
         f"{counts['error']} ended in an error, {counts['unsupported']} unsupported; "
-        f"{checked} of {len(results.by_op())} operations checked ({results.dtype}, seed {results.seed})"
+        f"{checked} of {len(results.by_op())} operations checked ({setting})"
     )

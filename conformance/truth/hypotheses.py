@@ -1,6 +1,7 @@
 """What each known mistake would give on one operation's inputs."""
 
 import contextlib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from conformance.cache import Answer
 from conformance.cases import REQUIRED, SameAs
 from conformance.catalogue import CATALOGUE
 from conformance.conventions import CONVENTIONS, toml_line
+from conformance.diagnosis.formulas import IN_BACKWARD
 from conformance.judge import Tensors
 from oracle import evaluate
 from oracle.mistakes import MISTAKES, optimizers
@@ -20,16 +22,13 @@ from oracle.optimizers import run_steps, stock_step
 
 Options = Mapping[str, Any]
 
-# A wrong formula may not fit these shapes or arguments at all; it then says nothing about them.
-DOES_NOT_FIT = (
-    RuntimeError,
-    ValueError,
-    IndexError,
-    KeyError,
-    TypeError,
-    AttributeError,
-    ZeroDivisionError,
-)
+
+@contextlib.contextmanager
+def if_it_fits() -> Iterator[None]:
+    """A wrong formula may not fit these shapes or arguments; it then says nothing about them."""
+    misfits = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+    with contextlib.suppress(*misfits), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def _other_options(
@@ -76,17 +75,20 @@ def right_formula(op: str, arrays: Tensors, options: Options, tensor: str) -> An
 def operation(
     op: str, arrays: Tensors, options: Options, defaults: Options, dtype: str, names: list[str]
 ) -> Answer:
-    in_backward = names[0].startswith("grad.")
+    known = MISTAKES.get(op, [])
+    if names[0] in CATALOGUE[op].state:  # a formula for the output says nothing of the state
+        known = [mistake for mistake in known if mistake.tensors]
     changes = _other_options(op, options, defaults)
-    mistakes = [*MISTAKES.get(op, ()), *(forward(c, partial(_changed, own)) for c, own in changes)]
+    mistakes = [*known, *(forward(cause, partial(_changed, own)) for cause, own in changes)]
+    if names[0].startswith("grad."):  # forward is right, yet backward may belong to a wrong one
+        derived = [replace(m, cause=IN_BACKWARD + m.cause) for m in mistakes if m.is_forward]
+        mistakes = [mistake for mistake in mistakes if not mistake.is_forward] + derived
 
     def predictions() -> Iterator[tuple[str, Tensors]]:
         for mistake in mistakes:
-            if mistake.is_forward and in_backward:
-                mistake = replace(mistake, cause=f"in backward only, {mistake.cause}")
             # Some mistakes, such as an overflow, exist only in the engine's dtype.
             for precision in dict.fromkeys(("float64", dtype)):
-                with contextlib.suppress(*DOES_NOT_FIT):
+                with if_it_fits():
                     yield mistake.cause, _predict(op, mistake, arrays, options, precision, names)
 
     return _answer(predictions(), names)

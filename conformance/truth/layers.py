@@ -26,7 +26,7 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
             function, arrays, options, dtype, operation.differentiable, operation.state
         )
 
-    def run(arrays: Tensors, dtype: str = trial.dtype) -> Tensors:
+    def run(arrays: Tensors, dtype: str) -> Tensors:
         results = once(arrays, dtype)
         if "earlier_dy" not in arrays:
             return results
@@ -47,6 +47,8 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
         arrays |= {name: earlier[name] for name in accumulated}  # where a program's buffers start
 
     ties = {"grad.x": tie_labels(arrays["x"])} if operation.ties else {}
-    expected = within_noise(run(arrays, "float64"), noise_runs(run, arrays, rng), trial.dtype, ties)
+    expected = within_noise(
+        run(arrays, "float64"), noise_runs(run, arrays, trial.dtype, rng), trial.dtype, ties
+    )
     classes = arrays["logits"].shape[-1] if "logits" in arrays else 0
     return Reference(arrays, expected, classes, bluntness(expected, trial.dtype))

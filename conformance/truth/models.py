@@ -64,7 +64,7 @@ def traced(trial: Trial, arrays: Tensors, classes: int, rng: np.random.Generator
     truth = model.trace(arrays, "float64")
     pools = [node.name for node in walk(trial.layers) if node.op == "max_pool2d"]
     ties = {f"{name}.grad.x": tie_labels(truth[f"{name}.x"]) for name in pools}
-    runs = noise_runs(lambda nudged: model.trace(nudged, trial.dtype), arrays, rng)
+    runs = noise_runs(model.trace, arrays, trial.dtype, rng)
     everything = within_noise(truth, runs, trial.dtype, ties)
 
     inputs = {f"{node.name}.{part}" for node in walk(trial.layers) for part in ("x", "dy")}

@@ -1,6 +1,5 @@
 """What a whole model would give with each known mistake in it."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +10,11 @@ from conformance.catalogue import CATALOGUE
 from conformance.conventions import CONVENTIONS
 from conformance.trial import Trial
 from conformance.truth.curves import run_curve, training
-from conformance.truth.hypotheses import DOES_NOT_FIT
+from conformance.truth.hypotheses import if_it_fits
 from conformance.truth.models import network
 from oracle.architectures import parameter_shapes, walk
 from oracle.mistakes import MISTAKES
+from oracle.mistakes.mistake import singly
 from oracle.models import Network
 
 WRITTEN_OUT = ("linear", "residual")  # programs spell these out anew for each role in a block
@@ -26,7 +26,7 @@ def predict(trial: Trial, tensor: str, steps: int, only: list[str] | None) -> An
     for number, (cause, model, changes) in enumerate(_hypotheses(trial)):
         if only is not None and str(number) not in only:
             continue
-        with contextlib.suppress(*DOES_NOT_FIT):
+        with if_it_fits():
             if steps:
                 found = run_curve(model, arrays, "float64", steps, **(training(trial) | changes))
             else:
@@ -58,7 +58,7 @@ def _hypotheses(trial: Trial) -> Iterator[tuple[str | dict[str, Any], Network, d
         names = [node.name for node in walk(trial.layers) if node.op == op]
         sites = {op: [op]} | (_roles(names) if op in WRITTEN_OUT else {})
         for site, layers in sites.items():
-            for mistake in MISTAKES.get(op, ()):
+            for mistake in singly(MISTAKES.get(op, [])):
                 wrong = replace(right, replaced=dict.fromkeys(layers, mistake.function(op)))
                 yield f"{site}: {mistake.cause}", wrong, {}
 

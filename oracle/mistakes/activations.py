@@ -8,6 +8,11 @@ from oracle.mistakes.mistake import Given, Mistake, backward, forward
 ROOT = math.sqrt(2 / math.pi)
 
 
+AT_OUTPUT = backward(
+    "the derivative is taken at the output y, not at x", x=lambda c: c.grad("x", x=c.y)
+)
+
+
 def elementwise(*own: Mistake) -> list[Mistake]:
     return [
         *own,
@@ -15,9 +20,6 @@ def elementwise(*own: Mistake) -> list[Mistake]:
         backward(
             "backward returns the local derivative and ignores the upstream gradient dy",
             x=lambda c: c.grad("x", dy=torch.ones_like(c.x)),
-        ),
-        backward(
-            "the derivative is taken at the output y, not at x", x=lambda c: c.grad("x", x=c.y)
         ),
         backward("the derivative is taken at dy, not at x", x=lambda c: c.grad("x", x=c.dy)),
         backward("dy is multiplied by the output, not by the derivative", x=lambda c: c.dy * c.y),
@@ -45,6 +47,7 @@ def tanh_slope(c: Given) -> Tensor:
 
 
 GELU = elementwise(
+    AT_OUTPUT,
     backward("the x·pdf(x) term is missing from the derivative", x=lambda c: c.dy * cdf(c.x)),
     backward(
         "the cdf(x) term is missing from the derivative", x=lambda c: c.grad("x") - c.dy * cdf(c.x)
@@ -115,6 +118,7 @@ MISTAKES = {
         forward("the output is capped at 6", lambda c: c.x.clamp(0, 6)),
     ),
     "tanh": elementwise(
+        AT_OUTPUT,
         backward("the derivative is 1 - x², not 1 - tanh(x)²", x=lambda c: c.dy * (1 - c.x**2)),
         backward("the derivative is 1 - y: the square is missing", x=lambda c: c.dy * (1 - c.y)),
         backward("the derivative is (1 - y)², not 1 - y²", x=lambda c: c.dy * (1 - c.y) ** 2),
@@ -126,6 +130,7 @@ MISTAKES = {
         ),
     ),
     "sigmoid": elementwise(
+        AT_OUTPUT,
         forward("the exponent has the wrong sign: 1/(1 + exp(x))", lambda c: (-c.x).sigmoid()),
         forward("exp overflows in e^x / (1 + e^x)", lambda c: c.x.exp() / (1 + c.x.exp())),
         backward("the derivative is x(1 - x), not y(1 - y)", x=lambda c: c.dy * c.x * (1 - c.x)),

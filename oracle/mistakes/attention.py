@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oracle.mistakes import activations
-from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
+from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, singly
 
 
 def allowed(c: Given) -> Tensor:
@@ -89,20 +89,6 @@ ATTENTION = [
         "the causal mask is off by one: a token does not see itself",
         lambda c: causal_mask(c, lambda ones: ones.tril(-1)),
     ),
-    forward(
-        "the mask is dropped when causal is set", lambda c: c.right(mask=None) if c.causal else c.y
-    ),
-    forward(
-        "causal is dropped when there is a mask",
-        lambda c: c.right(causal=c.causal and c.mask is None),
-    ),
-    forward(
-        "a fully masked row gives NaN; it should give zeros", lambda c: masked(c).softmax(-1) @ c.v
-    ),
-    forward(
-        "a fully masked row attends to every key equally; it should give zeros",
-        lambda c: masked(c, -1e30).softmax(-1) @ c.v,
-    ),
     forward("masked scores are set to 0, not to -inf", lambda c: masked(c, 0).softmax(-1) @ c.v),
     forward(
         "the mask is applied after the softmax, so the weights do not sum to 1",
@@ -112,9 +98,10 @@ ATTENTION = [
         "the softmax runs along the wrong axis: over the queries, not the keys",
         lambda c: masked(c).softmax(-2).nan_to_num() @ c.v,
     ),
-    backward_of(
+    backward(
         "the scale 1/sqrt(d_head) is missing from backward",
-        lambda c: weights(c, lambda s: gradient_times(s, c.q.shape[-1] ** 0.5).softmax(-1)) @ c.v,
+        q=lambda c: c.grad("q") * c.q.shape[-1] ** 0.5,
+        k=lambda c: c.grad("k") * c.q.shape[-1] ** 0.5,
     ),
     backward_of(
         "no gradient flows through the attention softmax to q and k",
@@ -135,12 +122,22 @@ ATTENTION = [
 ]
 
 
-def gradient_times(values: Tensor, factor: float) -> Tensor:
-    """The same values, with their gradient multiplied by `factor`."""
-    values = values + 0
-    if values.requires_grad:
-        values.register_hook(lambda grad: grad * factor)
-    return values
+WITH_A_MASK = [
+    forward(
+        "the mask is dropped when causal is set", lambda c: c.right(mask=None) if c.causal else c.y
+    ),
+    forward(
+        "causal is dropped when there is a mask",
+        lambda c: c.right(causal=c.causal and c.mask is None),
+    ),
+    forward(
+        "a fully masked row gives NaN; it should give zeros", lambda c: masked(c).softmax(-1) @ c.v
+    ),
+    forward(
+        "a fully masked row attends to every key equally; it should give zeros",
+        lambda c: masked(c, -1e30).softmax(-1) @ c.v,
+    ),
+]
 
 
 def in_heads(mistake: Mistake) -> Mistake:
@@ -171,9 +168,9 @@ def dx_without(c: Given, *parts: str) -> Tensor:
 
 
 MISTAKES = {
-    "attention": ATTENTION,
+    "attention": [*ATTENTION, *WITH_A_MASK],
     "multi_head_attention": [
-        *map(in_heads, ATTENTION),
+        *map(in_heads, singly(ATTENTION)),
         forward(
             "the heads are merged by a plain reshape, without swapping H and T first",
             lambda c: rearranged(c, merge=lambda t: t.reshape(c.x.shape)),

@@ -102,7 +102,6 @@ MISTAKES = {
         ),
     ],
     "bce_with_logits": [
-        *(mistake for guard in GUARDS for mistake in guard["bce_with_logits"]),
         forward(
             "log(p) and log(1 - p) overflow, since the sigmoid has saturated to 0 or 1",
             lambda c: bce(c, 1 / (1 + (-c.logits).exp())),
@@ -111,6 +110,7 @@ MISTAKES = {
             "exp overflows in log(1 + exp(x))",
             lambda c: reduced(c.logits.exp().log1p() - c.logits * c.targets, c.reduction),
         ),
+        *(mistake for guard in GUARDS for mistake in guard["bce_with_logits"]),
         forward(
             "the (1 - target) term is missing",
             lambda c: reduced(-c.targets * F.logsigmoid(c.logits), c.reduction),

@@ -1,8 +1,8 @@
 """A wrong formula, with the sentence that names it."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -93,3 +93,11 @@ def backward_of(cause: str, output: Formula) -> Mistake:
 
 def state(cause: str, **tensors: Formula) -> Mistake:
     return Mistake(cause, True, tensors=tensors)
+
+
+def singly(mistakes: list[Mistake]) -> Iterator[Mistake]:
+    """Each mistake and, if it spoils several gradients, the same in each one alone."""
+    for mistake in mistakes:
+        yield mistake
+        for name, formula in mistake.tensors.items() if len(mistake.tensors) > 1 else ():
+            yield replace(mistake, cause=f"in {name}, {mistake.cause}", tensors={name: formula})

@@ -143,10 +143,6 @@ NORM: list[Mistake] = [
         "dx is built from dy without the weight (gamma)",
         x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)),
     ),
-    backward(
-        "the weight (gamma) multiplies dx at the end, not dy at the start",
-        x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)) * spread(c, c.weight),
-    ),
     backward("dx lacks its factor 1/σ", x=lambda c: dx(c) * sigma(c)),
     backward("dx is divided by the variance, not by σ", x=lambda c: dx(c) / sigma(c)),
     backward("dx is multiplied by σ, not divided by it", x=lambda c: dx(c) * sigma(c) ** 2),
@@ -177,6 +173,10 @@ NORM: list[Mistake] = [
 MISTAKES = {
     "layer_norm": [
         *NORM,
+        backward(
+            "the weight (gamma) multiplies dx at the end, not dy at the start",
+            x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)) * spread(c, c.weight),
+        ),
         forward(
             "the statistics run over the batch axis, not the features", lambda c: over(c, (0,))
         ),

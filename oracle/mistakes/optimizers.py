@@ -53,6 +53,12 @@ def _shared(s: Any, moment: str) -> Tensor:
     return getattr(s.latest.get(s.w.shape, s), moment)
 
 
+def _own_power(s: Any) -> Tensor:
+    return s.beta2 * s.v + (1 - s.beta2) * s.g**s.g
+
+
+OWN_POWER = "the second moment raises the gradient to its own power, g^g, instead of squaring it"
+
 ANY: list[tuple[str, Lines]] = [
     ("the weights never move: the update is lost, or is made on copies", {"w": lambda s: s.w}),
     ("the update has the wrong sign: it climbs the gradient", {"w": lambda s: s.w + s.update}),
@@ -110,10 +116,9 @@ ADAM_ONLY: list[tuple[str, Lines]] = [
         "the moments are not kept from step to step",
         {"m": lambda s: (1 - s.beta1) * s.g, "v": lambda s: (1 - s.beta2) * s.g**2},
     ),
-    (
-        "the second moment raises the gradient to its own power, g^g, instead of squaring it",
-        {"v": lambda s: s.beta2 * s.v + (1 - s.beta2) * s.g**s.g},
-    ),
+    # Its NaN reaches the gradient through 0·w, unless the engine skips a decay of 0.
+    (OWN_POWER, {"v": _own_power}),
+    (OWN_POWER, {"v": _own_power, "g": lambda s: s.grad}),
     ("the second moment does not square the gradient", {"v": lambda s: s.v.lerp(s.g, 1 - s.beta2)}),
     ("the second moment takes |g|, not g²", {"v": lambda s: s.v.lerp(s.g.abs(), 1 - s.beta2)}),
     ("the second moment squares m, not g", {"v": lambda s: s.v.lerp(s.m**2, 1 - s.beta2)}),

@@ -42,6 +42,8 @@ def without_crossing_token(c: Given) -> Tensor:
     return torch.zeros_like(ranked).scatter(-1, order, ranked / ranked.sum(-1, keepdim=True))
 
 
+UNCAPPED = "small gradients are scaled up: the factor is not capped at 1"
+
 MISTAKES = {
     "clip_grad_norm": [
         forward(
@@ -66,10 +68,8 @@ MISTAKES = {
         forward(
             "the norm is that of the largest tensor alone", lambda c: clipped_by(c, norms(c).max())
         ),
-        forward(
-            "small gradients are scaled up: the factor is not capped at 1",
-            lambda c: times(c, c.max_norm / (norms(c).norm() + c.clip_eps)),
-        ),
+        forward(UNCAPPED, lambda c: times(c, c.max_norm / (norms(c).norm() + c.clip_eps))),
+        forward(UNCAPPED, lambda c: times(c, c.max_norm / norms(c).norm())),
         forward(
             "values are clamped one by one, not scaled by the norm",
             lambda c: [grad.clamp(-c.max_norm, c.max_norm) for grad in c.grads],

@@ -1,0 +1,122 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from audit import BEYOND, ITEMS
+from conformance import baseline
+from conformance.engines.builtin import SETTINGS
+from conformance.runner import select
+from impl.errors import InputError
+
+RIGHT = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
+WRONG = "def tanh(x): return x\n"
+PASS, FAIL = {"verdict": "pass"}, {"verdict": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "outcome"),
+    [
+        (PASS, PASS, None),
+        (PASS, FAIL, "regressions"),
+        (PASS, {"verdict": "error"}, "regressions"),
+        (PASS, {"verdict": "unsupported"}, "regressions"),
+        (PASS, None, "regressions"),
+        (FAIL, None, "regressions"),
+        (None, FAIL, "regressions"),
+        (None, PASS, None),
+        (PASS, PASS | {"unchecked": ["backward"]}, "regressions"),
+        (PASS | {"fault_caught": True}, PASS | {"fault_caught": False}, "regressions"),
+        (FAIL, FAIL, "tolerated"),
+        (FAIL, PASS, "fixed"),
+    ],
+)
+def test_each_change_of_verdict(before, now, outcome):
+    old, new = ({"items": [{"number": 14, **entry}] if entry else []} for entry in (before, now))
+    found = {kind: names for kind, names in vars(baseline.compare(old, new)).items() if names}
+    assert list(found) == ([outcome] if outcome else [])
+    assert all(name.startswith("item 14") for names in found.values() for name in names)
+
+
+def test_the_gate_on_a_users_engine(check):
+    assert check(RIGHT + WRONG, "--json", "old.json").status == 1
+    tolerant = check(RIGHT + WRONG, "--baseline", "old.json", "--seed", "1")
+    assert (tolerant.status, "tolerated: case tanh/plain" in tolerant.out) == (0, True)
+    assert check(RIGHT, "--baseline", "old.json", "--op", "relu").status == 0
+    gone = check(WRONG, "--baseline", "old.json")
+    assert (gone.status, "REGRESSION case relu/plain" in gone.out) == (1, True)
+    assert check(WRONG, "--baseline", "old.json", "--json", "old.json").status == 2
+
+
+def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
+    stored = baseline.load(root / "reports/baseline.json")
+    assert [entry["id"] for entry in stored["cases"]] == [trial.id for trial in select(SETTINGS, 0)]
+    assert (
+        [entry["number"] for entry in stored["items"]]
+        == [item.key for item in ITEMS]
+        == list(range(1, 24))
+    )
+    assert [entry["id"] for entry in stored["beyond"]] == [bug.key for bug in BEYOND]
+    entries = [entry for section in baseline.SECTIONS for entry in stored[section]]
+    assert all(entry["verdict"] == "pass" and entry.get("fault_caught", True) for entry in entries)
+
+
+def test_an_edited_formula_turns_the_gate_red_with_its_item(root):
+    for package in ("audit", "backcheck", "conformance", "impl", "oracle"):
+        shutil.copytree(root / package, package)
+    source = Path("impl/losses.py")
+    right = "np.sign(self.error) / self.error.size"
+    assert right in source.read_text("utf-8")
+    source.write_text(source.read_text("utf-8").replace(right, "np.sign(self.error)"), "utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "backcheck",
+        "audit",
+        "--baseline",
+        root / "reports/baseline.json",
+    ]
+    run = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": "."}
+    )
+    assert run.returncode == 1
+    items = [line for line in run.stdout.splitlines() if line.startswith("REGRESSION item")]
+    assert items == ["REGRESSION item 12: was pass, is now fail"]
+
+
+CLEAN = json.dumps(
+    {"format": 1, "cases": [{"id": "relu/plain", "verdict": "pass", "unchecked": []}]}, indent=1
+)
+
+
+def test_a_baseline_saved_on_windows():
+    Path("old.json").write_bytes(
+        ("\ufeff" + CLEAN.replace("pass", "PASS") + "\n\n").replace("\n", "\r\n").encode()
+    )
+    assert baseline.load(Path("old.json")) == json.loads(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"format": 1}', CLEAN.replace("1", "2"), "[" * 100_000], ids=range(5)
+)
+def test_a_file_that_is_no_baseline_is_status_2(cli, text):
+    Path("old.json").write_text(text)
+    result = cli("check", "--baseline", "old.json")
+    assert (result.status, result.err.startswith("backcheck: old.json: ")) == (2, True)
+
+
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text('[]{}",:1 n', max_size=3))
+def test_a_damaged_baseline_is_refused_or_still_gates(start, cut, junk):
+    Path("old.json").write_text(CLEAN[:start] + junk + CLEAN[start + cut :])
+    try:
+        stored = baseline.load(Path("old.json"))
+    except InputError:
+        return
+    assert baseline.compare(stored, {"cases": []}).regressions

@@ -1,0 +1,81 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from conformance import cache
+from conformance.runner import select
+from conformance.settings import Settings
+
+
+@pytest.fixture
+def folder(monkeypatch):
+    monkeypatch.setattr(cache, "user_cache_path", lambda _: Path("cache"))
+    return Path("cache")
+
+
+def truth(seed=0, **conventions):
+    (trial,) = select(Settings(conventions), seed, ["gelu/plain"])
+    return trial.reference.expected["output"].truth
+
+
+def test_a_repeated_check_imports_nothing_heavy_even_when_it_fails(cli, edited):
+    bug = ("g - mean(g) - ", "g - ")
+    Path("adapter.py").write_text(edited("backcheck/starters/python/adapter.py", bug))
+    assert cli("check", "adapter.py").status == 1
+    heavy = {"torch", "matplotlib", "scipy", "psutil"}
+    code = "import sys, backcheck.cli as c; c.main(['check', 'adapter.py']); "
+    code += f"print(sys.modules.keys() & {heavy})"
+    out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "term is missing" in out
+    assert out.endswith("set()\n")
+
+
+def test_the_key_covers_seed_dtype_conventions_and_code(folder, monkeypatch):
+    truths = [truth(), truth(seed=1), truth(dtype="float64"), truth(gelu_form="tanh"), truth()]
+    assert len({array.tobytes() for array in truths}) == len(list(folder.iterdir())) == 4
+    monkeypatch.setattr(cache, "fingerprint", lambda: "other code")
+    truth()
+    assert len(list(folder.iterdir())) == 5
+
+
+def test_the_fingerprint_reads_the_oracle_the_judge_and_the_torch_version(monkeypatch):
+    before, read = cache.fingerprint.__wrapped__(), Path.read_bytes
+    for name in ("sequential_sums.py", "judge.py", "version.py"):
+        monkeypatch.setattr(
+            Path, "read_bytes", lambda path, name=name: read(path) + b"#" * (path.name == name)
+        )
+        assert cache.fingerprint.__wrapped__() != before
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda d: b"", lambda d: d[:-9], lambda d: d[:-9] + bytes([d[-9] ^ 1]) + d[-8:]]
+)
+def test_a_damaged_entry_is_computed_again(folder, damage):
+    right = truth()
+    (entry,) = folder.iterdir()
+    whole = entry.read_bytes()
+    entry.write_bytes(damage(whole))
+    assert np.array_equal(truth(), right)
+    assert entry.read_bytes() == whole
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("a file is in the way")
+    assert np.isfinite(truth()).all()
+
+
+def test_the_size_is_bounded_and_what_was_used_last_stays(folder, monkeypatch):
+    truth()
+    (first,) = folder.iterdir()
+    monkeypatch.setattr(cache, "CHECK_EVERY", 0)
+    monkeypatch.setattr(cache, "LIMIT", 3.5 * first.stat().st_size)
+    for seed in range(1, 8):
+        for entry in folder.iterdir():
+            os.utime(entry, (0, entry.stat().st_mtime - 10))
+        truth(), truth(seed)
+    assert len(list(folder.iterdir())) == 3
+    assert first.exists()

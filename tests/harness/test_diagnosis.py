@@ -1,0 +1,229 @@
+"""Bugs planted in an engine that shares no code with the oracle's list of mistakes."""
+
+from pathlib import Path
+
+import pytest
+
+import impl
+from audit import BEYOND, ITEMS
+from conformance.engines.builtin import SETTINGS, BuiltinEngine
+from conformance.reports.failures import failures
+from conformance.runner import check, select
+
+BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}
+
+# operation, right, wrong, the first wrong tensor, words of the cause
+PLANTED = [
+    (
+        "linear",
+        '"bias": total_of_rows(dy)}',
+        '"bias": total_of_rows(dy) / len(rows)}',
+        "grad.bias",
+        "divided by batch size",
+    ),
+    ("linear", "matmul(drows.T, rows)", "matmul(rows.T, drows)", "grad.weight", "transposed"),
+    ("linear", "matmul(drows.T, rows)", "-matmul(drows.T, rows)", "grad.weight", "sign"),
+    ("linear", "matmul(drows, weight)", "matmul(drows * 1.001, weight)", "grad.x", "1.001"),
+    ("linear", '"weight": matmul(drows.T', '"weights": matmul(drows.T', "grad.weight", "'weights'"),
+    ("tanh", "(1 - y) * (1 + y)", "(1 - x * x)", "grad.x", "1 - x²"),
+    ("gelu_tanh", "(1 + 3 * 0.044715", "(1 + 0.044715", "grad.x", "factor 3"),
+    ("softmax", " - y * total(y * dy)", "", "grad.x", "sum(dy·y) term is missing"),
+    (
+        "layer_norm",
+        "_standardized(x, eps)\n    return x_hat",
+        "_standardized(x, 1e-5)\n    return x_hat",
+        "output",
+        "eps is ignored",
+    ),
+    (
+        "batch_norm",
+        "running_mean += momentum",
+        "running_mean += 0 * momentum",
+        "running_mean",
+        "never updated",
+    ),
+    ("conv2d", ":width] += dcells", ":width] = dcells", "grad.x", "overwrite"),
+    ("max_pool2d", "padding, -np.inf)", "padding, 0)", "output", "padding is zeros"),
+    (
+        "avg_pool2d",
+        "np.ones_like(cells) / kernel**2",
+        "np.ones_like(cells)",
+        "grad.x",
+        "multiplied by kh·kw",
+    ),
+    (
+        "attention",
+        "total(dy * y)) * scale",
+        "total(dy * y))",
+        "grad.q",
+        "scale 1/sqrt(d_head) is missing",
+    ),
+    ("attention", "np.tril(seen) if", "np.tril(seen, 1) if", "output", "sees the next one"),
+    ("multi_head_attention", 'for role in "qkv")', 'for role in "qv")', "grad.x", "path through k"),
+    ("mse", "dy * 2 * error", "dy * error", "grad.prediction", "factor 2"),
+    (
+        "cross_entropy",
+        "/ int(counted.sum())",
+        "/ len(targets)",
+        "grad.logits",
+        "divides by all rows",
+    ),
+    (
+        "dropout",
+        "RANDOM.random(x.shape)",
+        "RANDOM.random(x.shape[-1]) + 0 * x",
+        "independent values",
+        "shared",
+    ),
+    (
+        "dropout",
+        "RANDOM.random(x.shape) >= p",
+        "RANDOM.random(x.shape) < (p or 1)",
+        "drop rate",
+        "keeps a share p",
+    ),
+    ("sgd", "momentum * velocities[i] - lr", "-lr", "params.0", "momentum"),
+    ("adamw", "_decoupled=weight_decay", "weight_decay=weight_decay", "m.0", "not decoupled"),
+    ("clip_grad_norm", " if norm > max_norm else", " if norm else", "output.0", "not capped"),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "right", "wrong", "tensor", "cause"), PLANTED, ids=range(len(PLANTED))
+)
+def test_a_planted_bug_gets_its_place_and_cause(looped, op, right, wrong, tensor, cause):
+    result = looped(op, (right, wrong))
+    assert result.status == 1
+    causes = {case["cause"] for case in result.bad if case["tensor"] == tensor} - {None}
+    assert causes
+    assert all(cause in found for found in causes), causes
+
+
+def test_an_unknown_bug_gets_facts_and_no_guess(looped):
+    result = looped(
+        "tanh", ("dy * (1 - y) * (1 + y)", "dy * (1 - y) * (1 + y) + 0.01 * dy * np.sin(7 * x)")
+    )
+    assert {(case["tensor"], case["cause"]) for case in result.bad} == {("grad.x", None)}
+    assert result.out.count("FAIL tanh") == 1
+    assert "backward disagrees with its own forward" in result.out
+
+
+@pytest.mark.parametrize(
+    ("slope", "note"), [(0.2, "backward agrees with its own"), (0, "disagrees with that")]
+)
+def test_another_function_is_told_from_an_inconsistent_one(check, slope, note):
+    source = f"""
+    def relu(x):
+        return np.where(x > 0, x, 0.2 * x), lambda dy: {{"x": np.where(x > 0, dy, {slope} * dy)}}
+    """
+    assert note in check(source).out
+
+
+CONVENTIONS = [
+    ("gelu", ("def gelu(x):", "def gelu(x):\n    return gelu_tanh(x)"), 'gelu_form = "tanh"'),
+    (
+        "mae",
+        ("abs(error)), lambda dy: {", "abs(error)) * error.size, lambda dy, n=error.size: {"),
+        None,
+    ),
+    ("softmax", ("y * dy - y * total(y * dy)", "dy"), 'softmax_backward = "fused"'),
+    ("batch_norm", (" * n / (n - 1)", ""), 'running_variance = "biased"'),
+    (
+        "batch_norm",
+        ("    rows = by_channel(x)", "    rows, momentum = by_channel(x), 1 - momentum"),
+        'batch_norm_momentum = "old"',
+    ),
+    (
+        "layer_norm",
+        (
+            "def layer_norm(x, weight, bias, eps):",
+            "def layer_norm(x, weight, bias):\n    eps = 1e-6",
+        ),
+        "norm_eps = 1e-06",
+    ),
+    (
+        "adam",
+        ("(1 - powers[1])) + eps)", "(1 - powers[1]) + eps))"),
+        'adam_eps_placement = "inside_sqrt"',
+    ),
+    ("sgd", ("- lr * (grad", "- lr * (1 - momentum) * (grad"), 'sgd_momentum = "average"'),
+    (
+        "attention",
+        ("True if mask is None else mask", "True if mask is None else ~mask"),
+        'mask = "true_blocks"',
+    ),
+    (
+        "cross_entropy",
+        ("    top = logits", "    targets = targets.argmax(-1)\n    top = logits"),
+        'targets = "one_hot"',
+    ),
+    ("relu", ("def relu(x):", "def relu(x):\n    x *= x > 0"), 'inputs = "overwritten"'),
+]
+
+
+@pytest.mark.parametrize(("op", "change", "line"), CONVENTIONS, ids=range(len(CONVENTIONS)))
+def test_a_convention_fails_until_its_line_is_pasted(looped, op, change, line):
+    result = looped(op, change)
+    assert result.status == 1
+    if line is None:  # forward follows it and backward does not: that is a bug
+        assert "backcheck.toml" not in result.out
+        return
+    assert f"\n    {line}\n" in result.out
+    Path("backcheck.toml").write_text(line)
+    assert looped(op, change).status == 0
+
+
+def test_a_convention_of_one_loss_is_declared_for_that_loss_alone(check):
+    source = """
+    def mae(prediction, target):
+        error = prediction - target
+        return abs(error).mean(), lambda dy: {"prediction": np.sign(error) / error.size}
+    def mse(prediction, target):
+        error = prediction - target
+        return (error**2).sum(), lambda dy: {"prediction": 2 * error}
+    """
+    assert '\n    mse.reduction = "sum"\n' in check(source).out
+    Path("backcheck.toml").write_text('mse.reduction = "sum"')
+    assert check(source).status == 0
+
+
+def culprits(case_id):
+    (finding,) = check(BuiltinEngine(), select(SETTINGS, 0, [case_id])).findings
+    return finding.tensor, [(c.layer, c.tensor) for c in finding.culprits]
+
+
+def test_two_faults_in_one_model_are_both_listed_even_if_one_hides_the_other():
+    with BUGS["layer-norm-no-backward"].put_back(), BUGS["relu-gate"].put_back():
+        first, found = culprits("encoder/gradients")
+    assert first == "grad.blocks.1.mlp_norm.weight"
+    layers = ("mlp_norm", "mlp.activation", "attention_norm")
+    assert [layer for layer, _ in found] == [
+        f"blocks.{i}.{name}" for i in (1, 0) for name in layers
+    ]
+
+
+def test_one_wrong_layer_is_listed_and_none_that_inherits_its_error(monkeypatch):
+    right = impl.Linear.forward
+    monkeypatch.setattr(
+        impl.Linear, "forward", lambda self, x: right(self, x) * (1.01 if x.shape[-1] == 128 else 1)
+    )
+    assert culprits("mlp/gradients") == ("2.output", [("2", "output")])
+
+
+def test_one_bug_is_reported_once_across_operations_and_models():
+    with BUGS[10].put_back():
+        results = check(BuiltinEngine(), select(SETTINGS, 0, ["layer_norm", "decoder", "mlp"]))
+    (only,) = failures(results)
+    assert only.op == "layer_norm"
+    assert sorted(set(only.case_ids)) == sorted(f.id for f in results.findings if f.bad)
+
+
+def test_a_model_without_taps_still_gets_a_cause(looped):
+    untapped = (
+        "def step(x, targets, tap):",
+        "def step(x, targets):\n        tap = lambda _, value: value",
+    )
+    result = looped("mlp/tanh", untapped, ("(1 - y) * (1 + y)", "(1 - y)"))
+    assert [case["cause"] for case in result.bad] == [
+        "tanh: the derivative is 1 - y: the square is missing"
+    ]

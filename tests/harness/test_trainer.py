@@ -1,0 +1,197 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from conformance.trainer.losses import read_losses
+from impl.errors import InputError
+
+PYTHON = shlex.quote(sys.executable)
+SEEDED = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+
+
+@pytest.fixture
+def numpy_trainer(cli, edited):
+    def run(*changes):
+        Path("train.py").write_text(edited("examples/trainer.py", *changes))
+        return cli("trainer", f"{PYTHON} train.py")
+
+    return run
+
+
+@pytest.fixture
+def reference(root, compile_c):
+    """Compiles the reference trainer, which is not part of the project, as ./engine."""
+    source = root.parent / "shared/reference/transformer_train.cpp"
+    if not source.exists():
+        pytest.skip("the reference trainer is not beside this checkout")
+
+    def build(*flags, pattern="^", replacement=""):
+        text, count = re.subn(pattern, replacement, source.read_text("utf-8"), count=1)
+        assert count == 1
+        Path("train.cpp").write_text(text, "utf-8")
+        compile_c("train.cpp", *flags, compiler="c++")
+
+    return build
+
+
+def test_the_numpy_decoder_stays_within_1e_5_of_the_exported_losses(cli, root):
+    assert cli("export", ".").status == 0
+    assert Path("weights.bin").stat().st_size == 264_448
+    subprocess.run([sys.executable, root / "examples/trainer.py"], check=True)
+    assert np.abs(np.loadtxt("cpp_losses.txt") - np.loadtxt("py_losses.txt")).max() < 1e-5
+
+
+def test_the_reference_trainer_passes_and_stays_within_1e_5(cli, reference):
+    reference("-O2")
+    result = cli("trainer", "./engine")
+    assert result.status == 0
+    assert "no token repeats" in result.out
+    cli("export", ".")
+    subprocess.run(["./engine"], check=True, capture_output=True)
+    assert np.abs(np.loadtxt("cpp_losses.txt") - np.loadtxt("py_losses.txt")).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "cause"),
+    [
+        (r"d_relu_out\[m\] : 0.0f", "d_relu_out[m] : d_relu_out[m]", "ReLU mask is not applied"),
+        (r"UPDATE\(W_K,.*", "", "wk never moves"),
+        (r"var /= D_MODEL", "var /= D_MODEL - 1", "unbiased"),
+        (r"1e-5f", "1e-6f", "norm_eps = 1e-06"),
+        (r"sgd_step\(LR\);", "", "never move"),
+    ],
+)
+def test_a_bug_in_the_reference_trainer_is_named_from_its_losses(
+    cli, reference, pattern, replacement, cause
+):
+    reference("-O2", pattern=pattern, replacement=replacement)
+    result = cli("trainer", "./engine")
+    assert result.status == 1
+    assert cause in result.bad[0]["cause"]
+
+
+def test_gradients_and_final_weights_are_judged_by_tensor(numpy_trainer):
+    assert numpy_trainer().status == 0
+    save = "impl.save_weights_bin(shadow"
+    spoil = 'shadow.named_parameters()["blocks.2.mlp.up.weight"].data *= 1.001'
+    result = numpy_trainer((save, f"{spoil}\n{save}"))
+    assert [case["tensor"] for case in result.bad] == ["grad.blocks.2.mlp.up.weight"] * 3
+    result = numpy_trainer(
+        ("impl.save_weights_bin(model", "step(tokens, tokens + 1)\nimpl.save_weights_bin(model")
+    )
+    assert [(case["tensor"][:7], case["cause"]) for case in result.bad] == [("step50.", None)] * 3
+
+
+def test_sizes_options_tokens_and_files_are_settings(numpy_trainer):
+    options = {
+        "vocab": 9,
+        "context": 5,
+        "width": 8,
+        "heads": 2,
+        "positions": "learned",
+        "activation": "gelu",
+    }
+    rows = [[1, 2, 1, 7], [3, 3, 0, 2]]
+    toml = [
+        f"{k} = {v!r}"
+        for k, v in (options | {"blocks": 2, "tokens": rows, "momentum": 0.9, "steps": 20}).items()
+    ]
+    Path("backcheck.toml").write_text(
+        "\n".join(["[trainer]", *toml, "bias = true\ntied = true\nlosses_file = 'out/l.csv'"])
+    )
+    config = f"impl.DecoderConfig(layers=2, bias=True, tied=True, **{options})"
+    result = numpy_trainer(
+        ("impl.Decoder(), impl.Decoder()", f"impl.Decoder({config}), impl.Decoder({config})"),
+        ("np.arange(1, 17)[None]", f"np.array({rows})"),
+        ("lr=0.01", "lr=0.01, momentum=0.9"),
+        ("range(49)", "range(19)"),
+        ("cpp_losses.txt", "out/l.csv"),
+    )
+    assert result.status == 0
+    assert "no token repeats" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "words"),
+    [
+        (("{loss:.7f}", "{loss:.6g}"), "pass", "PASS"),
+        (("{loss:.7f}", "{loss:.4f}"), "pass", "few digits"),
+        (("{loss:.7f}", "{loss:.1f}"), "error", "too few digits"),
+        (("{loss:.7f}", "nan"), "fail", "got nan"),
+        (("range(49)", "range(19)"), "error", "holds 20 losses"),
+        (("cpp_losses.txt", "loss.log"), "error", "it wrote loss.log"),
+        (("Path(", "Path('grads.bin').write_text('x'); Path("), "error", "grads.bin has 1 bytes"),
+    ],
+)
+def test_what_a_trainer_may_write(numpy_trainer, change, verdict, words):
+    Path("cpp_losses.txt").write_text("5.5\n" * 50)  # a stale one must not be read
+    result = numpy_trainer(change)
+    assert {case["verdict"] for case in result.cases} == {verdict}
+    assert words in result.out
+
+
+def read(text):
+    Path("losses.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_losses(Path("losses.txt"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "5.5\n0.25\n",
+        "\ufeff5.5\r\n0.25\r\n\r\n",
+        "5.5E+00\n2.5e-1",
+        "loss\n 5.5 \n+.25  # last",
+        "Step,Loss\n0,5.5\n1,0.25",
+        "step 1: loss=5.5\nSTEP 2: LOSS=0.25",
+        "[5.5, 0.25]",
+    ],
+)
+def test_losses_as_programs_write_them(text):
+    assert read(text)[0].tolist() == [5.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("5,51\n5,25", "decimal point"),
+        ("5.5\noops", "line 2"),
+        ("0 5.5\n5 5.1", "2 numbers"),
+        ("", "no losses"),
+        ("5.5".encode("utf-16"), "UTF-8"),
+        ("1\n" * 600_000, "limit"),
+    ],
+    ids=range(6),
+)
+def test_unclear_losses_are_refused_with_the_cause(text, words):
+    with pytest.raises(InputError, match=words):
+        read(text)
+
+
+@SEEDED
+@given(
+    st.lists(st.floats(1e-6, 1e6), min_size=3),
+    st.sampled_from(["%.6f", "%g", "%.9e", "%r", "%.3f"]),
+)
+def test_a_loss_is_within_its_last_digit(values, style):
+    losses, last_digits = read("\n".join(style % value for value in values))
+    assert (np.abs(losses - values) <= 0.5001 * last_digits).all()
+
+
+@SEEDED
+@given(st.text("0123456789.,eE+- \nnaif#", max_size=30) | st.binary(max_size=20))
+def test_any_file_is_read_or_refused(text):
+    try:
+        losses, last_digits = read(text)
+    except InputError:
+        return
+    assert losses.shape == last_digits.shape != (0,)
