@@ -75,5 +75,7 @@ def evaluation_sequences(
     length = min(context, len(span) - 1)
     starts = range(span.start, span.stop - length, length)
     starts = starts[:: math.ceil(len(starts) * length / most_tokens)]
-    for first in range(0, len(starts), batch_size):
-        yield tokens.sequences(starts[first : first + batch_size], length)
+    # The short batch comes first. A model holds on to its last batch's activations, and their
+    # size would otherwise vary with the length of the text.
+    for stop in reversed(range(len(starts), 0, -batch_size)):
+        yield tokens.sequences(starts[max(stop - batch_size, 0) : stop], length)
