@@ -15,7 +15,7 @@ from backcheck import cli
 def serve(config_file: Path) -> None:
     from conformance import config
     from conformance.engines.choice import open_engine
-    from conformance.reports import failures
+    from conformance.reports import failures, grouping
     from conformance.results import Results
     from conformance.runner import check, offered, select
     from impl.errors import InputError
@@ -40,7 +40,7 @@ def serve(config_file: Path) -> None:
             text = finding.message or ""
             if finding.bad:  # the operation's other cases sharpen the diagnosis
                 results = run(case_id.partition("/")[0])
-                own = [f for f in failures.failures(results) if case_id in f.case_ids]
+                own = [f for f in grouping.failures(results) if case_id in f.case_ids]
                 text = (
                     "\n".join(plain(line) for f in own for line in failures.lines(f, results))
                     or text

@@ -11,6 +11,7 @@ from conformance.judge import Expected, Measure, Tensors, judge, reproduces
 from conformance.results import Finding
 from conformance.spelling import suggestion
 from conformance.trial import Trial
+from oracle.architectures import walk
 
 
 @dataclass
@@ -80,6 +81,7 @@ def start_finding(trial: Trial) -> Finding:
         trial.id, trial.operation.name, "pass", " ".join(words), size, trial.case.extreme
     )
     finding.uses = trial.ops
+    finding.layer_ops = {node.name: node.op for node in walk(trial.layers)}
     if reference.flaw:
         finding.verdict, finding.message = "error", f"this case cannot be judged: {reference.flaw}"
     return finding

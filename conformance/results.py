@@ -40,9 +40,11 @@ class Finding:
     convention: dict[str, Any] = field(
         default_factory=dict
     )  # declaring it would make the case pass
+    layer_ops: dict[str, str] = field(default_factory=dict)  # of a model, by layer
     uses: list[str] = field(default_factory=list)  # the operations that a model is made of
     culprits: list[Culprit] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)  # observed, and short of a cause
+    consistency: str | None = None  # whether backward belongs to the engine's own forward
     unchecked: list[str] = field(default_factory=list)  # parts that the engine does not report
     replay: str | None = None  # a command that runs the engine on this case alone
     curve: list[list[float]] = field(default_factory=list)  # by step: got, truth, budget

@@ -29,14 +29,16 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from conformance.engines.choice import open_engine
-    from conformance.reports.delivery import Delivery
-    from conformance.reports.terminal import ProgressLine
-    from conformance.runner import check, select
 
-    delivery = Delivery(args.json, args.out, args.baseline)
     engine, settings = open_engine(
         args.adapter, args.exec, args.config, args.python, args.timeout, args.show_output
     )
-    with engine, ProgressLine() as progress:
-        results = check(engine, select(settings, args.seed, args.op), progress)
+    with engine:  # an adapter's worker starts up while the rest is imported
+        from conformance.reports.delivery import Delivery
+        from conformance.reports.terminal import ProgressLine
+        from conformance.runner import check, select
+
+        delivery = Delivery(args.json, args.out, args.baseline)
+        with ProgressLine() as progress:
+            results = check(engine, select(settings, args.seed, args.op), progress)
     return delivery.of_check(results, args.op)

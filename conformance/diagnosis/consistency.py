@@ -18,7 +18,7 @@ def backward_against_forward(engine: Engine, failing: Sequence[Observation]) -> 
     layers = [o for o in failing if o.trial.operation.form == "layer" and not o.trial.case.promise]
     for observation in layers:
         if (observation.finding.tensor or "").startswith("grad."):
-            observation.finding.facts.append(
+            observation.finding.consistency = (
                 "forward is right, so backward disagrees with its own forward"
             )
     differing = [o for o in layers if o.finding.tensor == "output" and not o.trial.case.extreme]
@@ -30,11 +30,11 @@ def backward_against_forward(engine: Engine, failing: Sequence[Observation]) -> 
     except (EngineError, Unsupported):
         return
     if any(gap > DISAGREES for gap in gaps):
-        smallest.finding.facts.append(
+        smallest.finding.consistency = (
             "forward differs from PyTorch, and backward disagrees with that forward"
         )
     elif all(gap < AGREES for gap in gaps):
-        smallest.finding.facts.append(
+        smallest.finding.consistency = (
             "backward agrees with its own forward: the function differs from PyTorch's"
         )
 

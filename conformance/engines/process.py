@@ -94,6 +94,10 @@ class Child:
         self.selector.register(channel, selectors.EVENT_READ, data)
         try:
             self._until(lambda: complete(data) or self.process.poll() is not None, timeout)
+            seen = -1
+            while not complete(data) and len(data) > seen:  # it may have answered, and then exited
+                seen = len(data)
+                self._read(0)
         finally:
             with contextlib.suppress(KeyError):
                 self.selector.unregister(channel)

@@ -44,6 +44,8 @@ def main() -> None:
     faulthandler.enable()  # a segfault then prints where it happened
     sys.dont_write_bytecode = True
     sys.path = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    if importlib.util.find_spec("numpy") is None:
+        sys.exit(f"an adapter needs NumPy: {sys.executable} -m pip install numpy")
     channel = socket.socket(fileno=int(sys.argv[1])).makefile("rwb")
     wire, driver = (load(f"backcheck_{name}", HERE / f"{name}.py") for name in ("wire", "driver"))
 

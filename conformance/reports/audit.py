@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance import baseline
 from conformance.audit_run import AuditResults, Outcome
-from conformance.reports import documents, failures, markdown, tables, terminal
+from conformance.reports import documents, failures, grouping, markdown, tables, terminal
 from conformance.reports.delivery import Delivery
 from conformance.reports.failures import share_text
 from conformance.results import finite_or_none
@@ -39,7 +39,7 @@ def lines(audit: AuditResults) -> Iterator[str]:
     yield from terminal.table(tables.coverage_rows(audit.results), tables.COVERAGE)
     yield from terminal.table(map(row, audit.beyond), ("beyond the audit", "bug", *columns))
     yield from terminal.table(map(row, audit.items), ("item", "bug", *columns))
-    for failure in failures.failures(audit.results):
+    for failure in grouping.failures(audit.results):
         yield from [*failures.lines(failure, audit.results), ""]
     for outcome in audit.items + audit.beyond:
         if not outcome.caught:

@@ -22,7 +22,7 @@ def case_entry(finding: Finding) -> dict[str, Any]:
         "extreme": finding.extreme,
         "convention": finding.convention or None,
         "layers": [asdict(culprit) for culprit in finding.culprits],
-        "facts": finding.facts,
+        "facts": [*finding.facts, *filter(None, [finding.consistency])],
         "unchecked": finding.unchecked,
         "message": finding.message,
         "output": finding.output or None,

@@ -40,7 +40,7 @@ def leading(results: Results, curves: bool) -> list[Finding]:
 def by_layer(finding: Finding) -> Layers:
     """For each layer, the shares of its output, its input gradient and its parameters."""
     layers: Layers = {}
-    for measure in finding.measures if finding.uses != [finding.op] else ():
+    for measure in finding.measures if finding.layer_ops else ():
         name = measure.name
         if name.startswith("grad."):
             layer, _, label = name.removeprefix("grad.").rpartition(".")

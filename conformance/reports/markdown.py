@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from conformance.reports import failures, figures, tables
+from conformance.reports import failures, figures, grouping, tables
 from conformance.reports.failures import share_text
 from conformance.results import Finding, Results
 from impl.files import write_atomically
@@ -43,7 +43,7 @@ def folded(title: str, body: str) -> str:
 
 
 def failure_section(results: Results) -> Iterator[str]:
-    if found := failures.failures(results):
+    if found := grouping.failures(results):
         yield "## Failures"
         yield from (block(failures.lines(failure, results)) for failure in found)
 
@@ -94,8 +94,9 @@ def _layer_table(finding: Finding) -> str:
             f"{name} {share_text(s)}{'' if s <= 1 else ' ❌'}".strip() for name, s in shares.items()
         )
 
-    rows = [[layer, *map(cell, parts)] for layer, parts in figures.by_layer(finding).items()]
-    return table(("layer", "output", "input gradient", "parameter gradients"), rows)
+    layers = figures.by_layer(finding).items()
+    rows = [[name, finding.layer_ops[name], *map(cell, parts)] for name, parts in layers]
+    return table(("layer", "operation", "output", "input gradient", "parameter gradients"), rows)
 
 
 def _adam_section(results: Results) -> Iterator[str]:

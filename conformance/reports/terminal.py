@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from conformance.reports import failures, tables
+from conformance.reports import failures, grouping, tables
 from conformance.results import Results
 from impl.terminal import plain
 
@@ -59,7 +59,7 @@ def check_lines(results: Results) -> Iterator[str]:
     if absent := tables.absent(results):
         yield from textwrap.wrap(f"Not implemented, so not checked: {', '.join(absent)}", 100)
         yield ""
-    for failure in failures.failures(results):
+    for failure in grouping.failures(results):
         yield from failures.lines(failure, results)
         yield ""
     yield from (f"note: {note}" for note in results.notes)

@@ -1,6 +1,5 @@
 """Runs a training program on each draw of weights, and says what that leaves unverified."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +35,7 @@ def check_trainer(
     for done, trial in enumerate(trials):
         progress(done, len(trials), trial.id)
         _ = trial.reference  # PyTorch works on this thread alone
-    with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool, engine:
+    with ThreadPoolExecutor(len(trials)) as pool, engine:
         observations = list(pool.map(partial(examine, engine), trials))
 
     explain_whole_model(observations)

@@ -52,8 +52,8 @@ def reference(trial: Trial) -> Answer:
     rng, arrays, classes, clear_steps = _clearest_draw(trial)
     truth = run_curve(model, arrays, "float64", trial.steps, **keywords)
     runs = [
-        run_curve(model, moved, trial.dtype, trial.steps, loss_sums=SequentialSums, **keywords)
-        for moved in _perturbed(arrays, trial.dtype, rng)
+        run_curve(model, moved, trial.dtype, trial.steps, loss_sums=SequentialSums, **own)
+        for moved, own in _perturbed(arrays, keywords, trial.dtype, rng)
     ]
     expected = _budgets(truth, runs, trial.dtype)
     if trial.case.values.get("first_gradients") and clear_steps:
@@ -95,9 +95,13 @@ def _clear_steps(trial: Trial, arrays: Tensors) -> int:
     return sum(1 for _ in takewhile(lambda _: not near, steps))
 
 
-def _perturbed(arrays: Tensors, dtype: str, rng: np.random.Generator) -> Iterator[Tensors]:
-    eps = float(np.finfo(dtype).eps)
-    # In opposite pairs: of a value that is near a kink, one run then takes each branch.
+def _perturbed(
+    arrays: Tensors, keywords: dict[str, Any], dtype: str, rng: np.random.Generator
+) -> Iterator[tuple[Tensors, dict[str, Any]]]:
+    """In opposite pairs: of a value that is near a kink, one run then takes each branch."""
+    eps, optimizer = float(np.finfo(dtype).eps), keywords["optimizer"]
+    # Rounding β₂ moves each of Adam's steps by up to ε / (1 - β₂), all in the same direction.
+    drift = eps / (1 - optimizer["beta2"]) / SAFETY if "beta2" in optimizer else 0
     for _ in range(PAIRS):
         moves = {
             name: rng.choice([-1, 1], array.shape) * PERTURBATION * eps * array
@@ -105,7 +109,11 @@ def _perturbed(arrays: Tensors, dtype: str, rng: np.random.Generator) -> Iterato
             if name.startswith("param.")
         }
         for sign in (1, -1):
-            yield arrays | {name: arrays[name] + sign * move for name, move in moves.items()}
+            moved = arrays | {name: arrays[name] + sign * move for name, move in moves.items()}
+            yield (
+                moved,
+                keywords | {"optimizer": optimizer | {"lr": optimizer["lr"] * (1 + sign * drift)}},
+            )
 
 
 def _budgets(truth: Tensors, runs: list[Tensors], dtype: str) -> dict[str, Expected]:

@@ -7,7 +7,7 @@ import pytest
 import impl
 from audit import BEYOND, ITEMS
 from conformance.engines.builtin import SETTINGS, BuiltinEngine
-from conformance.reports.failures import failures
+from conformance.reports.grouping import failures
 from conformance.runner import check, select
 
 BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}

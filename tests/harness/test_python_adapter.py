@@ -8,6 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from conformance.engines.python import PythonEngine
+from impl.errors import InputError
+
 RELU = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
 
 
@@ -139,6 +142,14 @@ def test_a_broken_function_never_passes_and_the_run_goes_on(check, body, verdict
     assert len(result.ran) > 2
     assert words in result.out
     assert result.status == 1
+
+
+def test_a_worker_that_has_already_exited_is_still_heard():
+    Path("adapter.py").write_text("import not_there")
+    with PythonEngine(Path("adapter.py"), None, timeout=60) as engine:
+        engine.child.process.wait()
+        with pytest.raises(InputError, match="not_there"):
+            engine.signatures()
 
 
 def test_a_buffer_that_is_never_cleared_fails_on_the_second_call(check):

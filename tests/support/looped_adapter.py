@@ -4,6 +4,7 @@ Every sum is taken term by term, as a scalar loop would, and many formulas are t
 longer ones. It must never fail.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -11,8 +12,9 @@ from scipy.special import erf
 
 
 def total(x, axis=-1, keepdims=True):
-    last = np.cumsum(x, axis=axis).take([-1], axis=axis)
-    return last if keepdims else last.squeeze(axis)
+    terms = np.moveaxis(x, axis, 0)
+    summed = functools.reduce(np.add, terms) if len(terms) < 64 else np.cumsum(terms, axis=0)[-1]
+    return np.expand_dims(summed, axis) if keepdims else summed
 
 
 def total_of_rows(x):
@@ -24,12 +26,10 @@ def mean_of_all(x):
 
 
 def matmul(a, b):
-    if a.shape[-1] > 64 and a.size * b.shape[-1] < 1 << 20:
-        return total(a[..., None] * b[..., None, :, :], -2, keepdims=False)
-    product = 0
-    for k in range(a.shape[-1]):
-        product = product + a[..., k, None] * b[..., k, None, :]
-    return product
+    if b.shape[-1] == 1:
+        return total(a * b.mT)
+    # On contiguous operands with several columns, einsum adds one row of b at a time.
+    return np.einsum("...ik,...kj->...ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
 
 
 def linear(x, weight, bias=None):
