@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,14 +27,14 @@ def results(pytestconfig: pytest.Config) -> Results:
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     tables = config.stash.get(RESULTS, {})
-    if not any(tables.values()):
+    if not tables:
         return
     terminalreporter.section("beside PyTorch: a ratio above 1 means that the engine is faster")
-    for rows in filter(None, tables.values()):
+    for rows in tables.values():
         terminalreporter.write_line(tabulate(rows, headers="keys", floatfmt=".3f") + "\n")
     machine = {"architecture": platform.machine(), "cores": os.cpu_count()}
     versions = {name: version(name) for name in ("numpy", "torch")}
-    report = {"format": 1, **machine, **versions, **tables}
+    report = {"format": 1, **machine, **versions, "rows": [], **tables}
     REPORT.parent.mkdir(exist_ok=True)
     write_atomically(REPORT, json.dumps(report, indent=2, allow_nan=False).encode())
     terminalreporter.write_line(f"Wrote {REPORT}")
