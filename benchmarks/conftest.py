@@ -20,9 +20,7 @@ REPORT = Path(__file__).parents[1] / "reports" / "bench.json"
 
 @pytest.fixture
 def results(pytestconfig: pytest.Config) -> Results:
-    return pytestconfig.stash.setdefault(
-        RESULTS, {"rows": [], "memory": [], "layers": [], "cache": []}
-    )
+    return pytestconfig.stash.setdefault(RESULTS, defaultdict(list))
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
