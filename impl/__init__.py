@@ -11,7 +11,7 @@ from impl.layers.conv import Conv2D
 from impl.layers.dropout import Dropout
 from impl.layers.embedding import Embedding
 from impl.layers.linear import Linear
-from impl.layers.norms import BatchNorm, LayerNorm
+from impl.layers.norms import BatchNorm, LayerNorm, RMSNorm
 from impl.layers.pooling import AvgPool, Flatten, MaxPool, MeanPool
 from impl.layers.positions import LearnedPositions, SinusoidalPositions, sinusoidal_positions
 from impl.losses import MAE, MSE, BCEWithLogits, CrossEntropy, Loss
@@ -58,6 +58,7 @@ __all__ = [
     "MultiHeadAttention",
     "Optimizer",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "Residual",
     "Sequential",

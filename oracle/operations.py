@@ -58,6 +58,10 @@ def layer_norm(
     return F.layer_norm(x, weight.shape, weight, bias, eps)
 
 
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, eps)
+
+
 def batch_norm(
     x: Tensor,
     weight: Tensor,

@@ -30,6 +30,27 @@ OPERATIONS = [
         ],
     ),
     Operation(
+        "rms_norm",
+        arrays={"x": "... D", "weight": "D"},
+        output="... D",
+        options={"eps": 1e-5},
+        draws={"x": normal(mean=0.7), "weight": SCALE},
+        conventions=("norm_eps",),
+        layer=lambda weight, eps: impl.RMSNorm(len(weight), eps),
+        cases=[
+            case("plain", lead=(2,), D=4),
+            case("square", lead=(5,), D=5),
+            case("rank-3", lead=(2, 3), D=7, weight=normal()),
+            case("mean-square-near-eps", lead=(3,), D=8, x=normal(3e-3), dy=normal(1e-6)),
+            case("large-values", lead=(3,), D=8, x=normal(50), dy=normal(1e4)),
+            case("other-eps", lead=(3,), D=8, eps=0.05),
+            case("long-row", lead=(3,), D=2053),
+            case("long-batch", lead=(4099,), D=5),
+            case("zero-row", lead=(4,), D=6, x=rows_scaled(0, 1), extreme=True),
+            two_backwards(lead=(3,), D=5),
+        ],
+    ),
+    Operation(
         "batch_norm",
         arrays={
             "x": "N C H W",

@@ -43,6 +43,33 @@ class LayerNorm(Layer):
         return dx.reshape(dy.shape)
 
 
+class RMSNorm(Layer):
+    """LayerNorm with no mean and no bias (Zhang and Sennrich, 2019)."""
+
+    def __init__(self, width: int, eps: float = 1e-5) -> None:
+        self.weight = Parameter(np.ones(width, np.float32))
+        self.eps = float(eps)
+
+    # x[..., D] -> y = x̂ w,  x̂ = x / √(mean(x²) + eps), over the last axis
+    def forward(self, x: Array) -> Array:
+        weight = self.weight.data
+        rows = as_rows(x, weight.dtype)
+        self.rms = np.sqrt(np.vecdot(rows, rows) / len(weight) + self.eps)[:, None]
+        self.x_hat = rows / self.rms
+        return (self.x_hat * weight).reshape(x.shape)
+
+    # dw = Σ dy x̂,  dx = (dy w - x̂ mean(dy w x̂)) / √(mean(x²) + eps)
+    def backward(self, dy: Array) -> Array:
+        weight = self.weight.data
+        rows = as_rows(dy, weight.dtype)
+        product = rows * self.x_hat
+        self.weight.grad += column_sums(product)
+        dx = rows * weight
+        dx -= self.x_hat * product.dot(weight / len(weight))[:, None]
+        dx /= self.rms
+        return dx.reshape(dy.shape)
+
+
 class BatchNorm(Layer):
     """Normalizes each channel of x[N, C] or x[N, C, H, W]; in eval mode, by running statistics."""
 
