@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from conformance.reports.documents import FORMAT
+from conformance.reports.documents import FORMAT, require_replaceable
 from conformance.results import BAD, Verdict
 from conformance.text_files import read_text
 from impl.errors import InputError
@@ -48,6 +48,7 @@ def save(path: Path, document: Document) -> None:
     sections = [
         f'"{name}": [\n' + ",\n".join(map(line, document[name])) + "\n]" for name in SECTIONS
     ]
+    require_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, (f'{{"format": {FORMAT},\n' + ",\n".join(sections) + "}\n").encode())
 

@@ -68,7 +68,8 @@ class Operation:
     conventions: tuple[str, ...] = ()  # those that change its formula
     # For an argument or the output, the convention on the form in which it is handed over.
     layouts: Mapping[str, str] = field(default_factory=dict)
-    ties: bool = False  # equal values of x may share their gradient in any way
+    ties: Callable[[Mapping[str, Any]], Any] | None = None  # labels for the first gradient's kinks
+    also_right: tuple[Mapping[str, Any], ...] = ()  # keywords of the oracle that count as noise
     layer: Callable[..., Any] | None = None  # builds the built-in engine's layer from the arguments
     architecture: Callable[..., list[Node]] | None = None  # a model's layers, from its options
 

@@ -76,7 +76,7 @@ def _table(name: str, value: Any) -> dict[str, Any]:
 
 def _require_known(prefix: str, key: str, known: Sequence[str]) -> None:
     if key not in known:
-        misplaced = key in CONVENTIONS and prefix
+        misplaced = key in CONVENTIONS and prefix.startswith(("trainer", "pytest", "sequential"))
         hint = (
             "; a convention goes above the first [table]" if misplaced else suggestion(key, known)
         )

@@ -22,6 +22,7 @@ CONVENTIONS = {
     "weight_layout": Convention("the axes of a linear or attention weight", ("out_in", "in_out")),
     "image_layout": Convention("the axes of a batch of images", ("NCHW", "NHWC")),
     "kernel_layout": Convention("the axes of a convolution's weight", ("OIHW", "HWIO", "OHWI")),
+    "biases": Convention("whether linear and conv2d have a bias", ("present", "absent")),
     "targets": Convention("how classes are given to cross-entropy", ("indices", "one_hot")),
     "mask": Convention("what True means in an attention mask", ("true_attends", "true_blocks")),
     "gelu_form": Convention("GELU exactly, or its tanh approximation", ("erf", "tanh")),
@@ -57,7 +58,6 @@ CONVENTIONS = {
         "sqrt(v̂) + eps; sqrt(v) + eps, corrected afterwards; or sqrt(v̂ + eps)",
         ("after_correction", "before_correction", "inside_sqrt"),
     ),
-    "clip_eps": Convention("what clipping adds to the norm", (1e-6, 0.0, 1e-8, 1e-12)),
     "inputs": Convention(
         "whether a function may write into its inputs", ("unchanged", "overwritten")
     ),

@@ -43,6 +43,11 @@ def spanning(*scales: float) -> Draw:
     return lambda rng, shape: dealt(*signed)(rng, shape) * rng.uniform(0.8, 1.2, shape)
 
 
+def with_zeros(draw: Draw) -> Draw:
+    """A third of the values are exactly zero, as after a ReLU."""
+    return lambda rng, shape: draw(rng, shape) * dealt(0, 1, 1)(rng, shape)
+
+
 def rows_around(*centres: float) -> Draw:
     """Each row is ordinary values around a centre of its own."""
     return lambda rng, shape: dealt(*centres)(rng, (*shape[:-1], 1)) + rng.normal(size=shape)

@@ -1,6 +1,7 @@
 """Dropout is judged by its properties, since no engine shares PyTorch's random stream."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from conformance.judge import Expected, Measure, Tensors, judge, reproduces, wit
 from conformance.trial import Trial
 
 SIGMAS = 6.5  # a right engine strays further in fewer than one of 10^10 statistics
+AT_ZEROS = "drop rate of the gradient where x is 0"
 
 
 def calls(trial: Trial) -> list[Call]:
@@ -21,18 +23,23 @@ def measures(
 ) -> tuple[list[Measure], str | None]:
     """Those of the first call that fails, or else of the last; and the cause, where one shows."""
     masks: list[np.ndarray] = []
+    zeros = trial.case.values.get("zero_rows", 0)
     for call, got in zip(calls(trial), replies, strict=True):
         p, training = call.options["p"], call.options["training"]
         x = trial.reference.arrays["x"]
         random = training and p > 0 and "output" in got and got["output"].shape == x.shape
         kept = got["output"] != 0 if random else np.ones(x.shape, bool)
+        found = _statistics(kept[zeros:], p, masks) if random else []
+        if random and zeros and got.get("grad.x", np.empty(0)).shape == x.shape:
+            kept[:zeros] = got["grad.x"][:zeros] != 0  # where x is 0, only backward shows the mask
+            found.append(replace(_statistics(kept[:zeros], p, [])[1], name=AT_ZEROS))
         scale = (1 / (1 - p) if training else 1) * (1 - p if _scales_in_eval(trial) else 1)
         expected = _passing(trial, kept * scale, forward_only)
-        found = [*(_statistics(kept, p, masks) if random else []), *judge(got, expected)]
+        found += judge(got, expected)
         if wrong := next((measure for measure in found if not measure.passed), None):
             after_eval = bool(masks) and training and len(replies) == 3
             return found, _cause(trial, wrong, got, expected, kept, training, after_eval)
-        masks += [kept] if random else []
+        masks += [kept[zeros:]] if random else []
     return found, None
 
 
@@ -90,6 +97,12 @@ def _cause(
         shared = any((kept == kept.take([0], axis)).all() for axis in range(kept.ndim))
         return (
             "one random draw is shared along an axis; each value needs its own" if shared else None
+        )
+    if wrong.name == AT_ZEROS:
+        return (
+            "backward takes every zero of the output for a dropped value"
+            if wrong.got == 1
+            else None
         )
     if wrong.name == "fresh mask":
         return "the mask is the same in every call, as if seeded anew" if wrong.got > 0.9 else None

@@ -37,7 +37,7 @@ def turned_away(trial: Trial, signature: Signature | None) -> Finding | None:
     operation = trial.operation
     if signature is None:
         return Finding(trial.id, operation.name, "unsupported", message="not implemented")
-    arrays = [name for name in operation.arrays if name not in operation.options]
+    arrays = [name for name in trial.array_names if name not in operation.options]
     arrays = ["params"] if operation.form in ("optimizer", "model") else arrays
     known = [*arrays, *operation.options]
     for name in signature.requires:
@@ -47,6 +47,8 @@ def turned_away(trial: Trial, signature: Signature | None) -> Finding | None:
     needed = [*(arrays if signature.arrays_by_name else ()), *trial.needs]
     if not signature.takes_any and (left_out := [n for n in needed if n not in signature.takes]):
         message = f"takes no {', '.join(left_out)}"
+        if "bias" in left_out and "biases" in operation.conventions:
+            message = 'takes no bias; declare biases = "absent"'
         return Finding(trial.id, operation.name, "unsupported", message=message)
     return None
 

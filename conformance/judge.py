@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conformance.ties import pooled
+
 Tensors = dict[str, np.ndarray]
 
 SAFETY = 8  # an error may be this many times the noise
@@ -17,7 +19,7 @@ class Expected:
     truth: np.ndarray
     max_budget: np.ndarray  # for every element, or for each
     rms_budget: float = math.inf
-    ties: np.ndarray | None = None  # elements with the same label are compared by their sum
+    ties: np.ndarray | None = None  # labels: see `conformance.ties`
     optional: bool = False  # an engine need not report it
 
     def written_with(self, last_digit: np.ndarray) -> "Expected":
@@ -63,9 +65,7 @@ def rms(values: np.ndarray) -> float:
 def difference(got: np.ndarray, truth: np.ndarray, ties: np.ndarray | None) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         error = got.astype(np.float64) - truth
-    if ties is None:
-        return error
-    return (np.bincount(ties.ravel(), error.ravel()) / np.bincount(ties.ravel()))[ties]
+    return error if ties is None else pooled(error, ties)
 
 
 def within_noise(

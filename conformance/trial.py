@@ -82,6 +82,15 @@ class Trial:
         names = CATALOGUE[op].conventions if op in CATALOGUE else ()
         return {n: self.convention(n, op) for n in names if not CONVENTIONS[n].default_of}
 
+    @property
+    def array_names(self) -> list[str]:
+        """Those of the operation's arrays that this case has."""
+        operation = self.operation
+        absent = [name for name in operation.options if name not in self.case.values]
+        if "biases" in operation.conventions and self.convention("biases") == "absent":
+            absent.append("bias")
+        return [name for name in operation.arrays if name not in absent]
+
     @cached_property
     def options(self) -> dict[str, Any]:
         defaults = self.defaults(self.operation.name)
@@ -171,7 +180,11 @@ class Trial:
         }
         operation = self.operation
         if "earlier_dy" in arrays:  # only some of its tensors are judged, but all are computed
-            gradients = {f"grad.{name}": arrays[name].shape for name in operation.differentiable}
+            gradients = {
+                f"grad.{name}": arrays[name].shape
+                for name in operation.differentiable
+                if name in arrays
+            }
             shapes = {"output": arrays["dy"].shape, **gradients}
             shapes |= {name: arrays[name].shape for name in operation.state}
         return Call(

@@ -34,7 +34,10 @@ DECOMPOSITIONS = get_decompositions(
 
 
 class SequentialSums(TorchDispatchMode):
-    """Terms are taken in their natural order, or shuffled if there is a generator."""
+    """Terms are taken in their natural order, or shuffled if there is a generator.
+
+    With a generator, softmax also goes by way of log-sum-exp, as FlashAttention's does.
+    """
 
     def __init__(self, rng: np.random.Generator | None = None) -> None:
         super().__init__()
@@ -54,6 +57,10 @@ class SequentialSums(TorchDispatchMode):
             aten.convolution.default: self.convolution,
             aten.convolution_backward.default: self.convolution_backward,
         }
+        if rng:
+            self.kernels[aten._log_softmax.default] = self.log_softmax
+            for softmax in (aten._softmax.default, aten._safe_softmax.default):
+                self.kernels[softmax] = lambda *args: self.log_softmax(*args).exp()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -88,6 +95,11 @@ class SequentialSums(TorchDispatchMode):
         mean = self.mean(x, dim, keepdim=True)
         var = self.sum((x - mean).square(), dim, keepdim) / (x.numel() / mean.numel() - correction)
         return var, mean.reshape(var.shape)
+
+    def log_softmax(self, x: Tensor, dim: int, *_: Any) -> Tensor:
+        top = x.amax(dim, keepdim=True)
+        log_sum = top + self.sum((x - top).exp(), [dim], keepdim=True).log()
+        return x - log_sum.nan_to_num(nan=0)  # a fully masked row stays at -∞
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         # On contiguous operands einsum adds one row of b at a time. A single column would make it

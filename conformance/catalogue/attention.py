@@ -26,12 +26,26 @@ def left_padded_causal_mask(rng: np.random.Generator, shape: Shape) -> np.ndarra
 
 
 def offset(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    """One large feature, which moves all the scores of a head up or down by about 800."""
+    """One large feature, which moves all the scores of a head up or down by 800 or more."""
     values = rng.normal(size=shape)
-    values[..., 0] = 40 * rng.choice([-1, 1], (*shape[:2], 1))
+    values[..., 0] = rng.choice([-50, -40, 40, 50], (*shape[:2], 1))
     return values
 
 
+def eager_queries(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """With `loud_last_key`: every query but the last would give that key a score of 300."""
+    values = rng.normal(size=shape)
+    values[..., :-1, 0], values[..., -1, 0] = 15, 0
+    return values
+
+
+def loud_last_key(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    values = rng.normal(size=shape)
+    values[..., :-1, 0], values[..., -1, 0] = 0, 40
+    return values
+
+
+LOUD: dict[str, Any] = {"q": eager_queries, "k": loud_last_key, "extreme": True}
 PROJECTIONS = ("wq", "wk", "wv", "wo")
 SELF_ATTENTION: dict[str, Any] = {
     "arrays": {"x": "B T D"} | dict.fromkeys(PROJECTIONS, "D D"),
@@ -66,6 +80,8 @@ OPERATIONS = [
             case("sharp", B=2, H=3, T=7, d=4, q=normal(4), dy=normal(1e4)),
             case("huge", B=3, H=4, T=5, d=4, q=offset, k=offset, extreme=True),
             case("huge-causal", B=3, H=4, T=5, d=4, q=offset, k=offset, causal=True, extreme=True),
+            case("huge-future-score", B=2, H=3, T=5, d=4, causal=True, **LOUD),
+            case("huge-masked-score", B=2, H=3, T=5, d=4, mask=padding_mask, **LOUD),
         ],
     ),
     Operation(
@@ -84,6 +100,7 @@ OPERATIONS = [
             case("long-causal", B=2, T=71, D=10, heads=2, causal=True),
             case("small-values", B=2, T=5, D=6, heads=2, x=normal(0.03), dy=normal(1e-6)),
             case("huge", B=3, T=9, D=8, heads=2, x=normal(7), extreme=True),
+            case("huge-causal", B=3, T=9, D=8, heads=2, causal=True, x=normal(7), extreme=True),
             two_backwards(B=2, T=5, D=6, heads=2),
         ],
     ),

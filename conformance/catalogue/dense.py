@@ -9,6 +9,7 @@ OPERATIONS = [
         "linear",
         arrays={"x": "... I", "weight": "O I", "bias": "O"},
         output="... O",
+        conventions=("biases",),
         layouts={"weight": "weight_layout"},
         layer=lambda weight, bias=None: impl.Linear(weight.shape[1], len(weight), bias is not None),
         cases=[
@@ -17,6 +18,7 @@ OPERATIONS = [
             case("square-weight", lead=(3,), I=5, O=5),
             case("rank-3", lead=(2, 3), I=5, O=4),
             case("rank-3-square", lead=(3, 3), I=3, O=3),
+            case("rank-4", lead=(2, 3, 4), I=5, O=6),
             case("batch-of-1", lead=(1,), I=5, O=4),
             case("one-output", lead=(9,), I=5, O=1),
             case("one-input", lead=(9,), I=1, O=5),
@@ -39,6 +41,7 @@ OPERATIONS = [
             case("batch", lead=(3, 6), V=7, D=4, ids=dealt(0, 1, 2, 4, 6)),
             case("square", lead=(4, 4), V=4, D=4, ids=integers(4)),
             case("large-vocabulary", lead=(2, 40), V=311, D=35, ids=dealt(0, 127, 128, 256, 310)),
+            case("ids-over-16-bits", lead=(6,), V=65_600, D=1, ids=dealt(3, 32_768, 65_599)),
             case("long-batch", lead=(8, 512), V=3, D=2, ids=integers(3)),
             *scales("weight", lead=(2, 5), V=6, D=3, ids=integers(6)),
             two_backwards(lead=(2, 5), V=6, D=3, ids=integers(6)),

@@ -1,15 +1,21 @@
+from typing import Any
+
 import impl
 from conformance.cases import Operation, case, refusal
 from conformance.draws import dealt, integers, normal, rows_around, rows_scaled, spanning, uniform
+from conformance.ties import free_where
+
+LEVELS = dealt(0.0, 1.0, 2.5)
 
 
-def regression(name: str, loss: type[impl.Loss], *conventions: str) -> Operation:
+def regression(name: str, loss: type[impl.Loss], *conventions: str, **fields: Any) -> Operation:
     return Operation(
         name,
         arrays={"prediction": "... D", "target": "... D"},
         constants=("target",),
         conventions=("reduction", *conventions),
         layer=loss,
+        **fields,
         cases=[
             case("plain", lead=(2,), D=3),
             case("square", lead=(4,), D=4),
@@ -19,6 +25,7 @@ def regression(name: str, loss: type[impl.Loss], *conventions: str) -> Operation
             case("long-batch", lead=(4099,), D=2),
             case("small-values", lead=(3,), D=5, prediction=normal(1e-4), target=normal(1e-4)),
             case("large-values", lead=(3,), D=5, prediction=normal(1e4)),
+            case("exact-hits", lead=(4,), D=6, prediction=LEVELS, target=LEVELS),
             refusal(
                 "flat-target",
                 "a column against a flat target, and broadcasts them to a square",
@@ -49,9 +56,26 @@ OPERATIONS = [
             case("long-batch", N=4099, C=3, targets=integers(3)),
             case("small-values", N=3, C=5, targets=integers(5), logits=normal(1e-3)),
             case("ignored", N=8, C=5, targets=dealt(0, 2, 4, -100), needs=("ignore_index",)),
+            case("ignored-zero", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=0),
             case("ignored-class", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=2),
             case(
                 "huge", N=4, C=5, targets=integers(5), logits=rows_around(1e3, -1e3), extreme=True
+            ),
+            case(
+                "huge-positive",
+                N=4,
+                C=5,
+                targets=integers(5),
+                logits=normal(mean=1e3),
+                extreme=True,
+            ),
+            case(
+                "huge-negative",
+                N=4,
+                C=5,
+                targets=integers(5),
+                logits=normal(mean=-1e3),
+                extreme=True,
             ),
             case("confident", N=32, C=4, targets=integers(4), logits=normal(15), extreme=True),
             case(
@@ -65,7 +89,7 @@ OPERATIONS = [
         ],
     ),
     regression("mse", impl.MSE, "mse_factor"),
-    regression("mae", impl.MAE),
+    regression("mae", impl.MAE, ties=lambda a: free_where(a["prediction"] == a["target"])),
     Operation(
         "bce_with_logits",
         arrays={"logits": "... D", "targets": "... D"},

@@ -97,13 +97,14 @@ OPERATIONS = [
         arrays={"grads": "list"},
         options={"max_norm": REQUIRED},
         draws={"grads": spanning(3, 6)},
-        conventions=("clip_eps",),
+        also_right=({"clip_eps": 0.0},),  # PyTorch adds 1e-6 to the norm, and many do not
         cases=[
             case("one-tensor", shapes=[(3, 4)], max_norm=1.0),
             case("several-tensors", shapes=MIXED, max_norm=2.5),
             case("only-the-total-is-over", shapes=EQUAL, max_norm=25.0),
             case("under-the-limit", shapes=MIXED, max_norm=60.0),
             case("small-values", shapes=MIXED, max_norm=1.0, grads=normal(1e-3)),
+            case("norm-below-1", shapes=MIXED, max_norm=0.6, grads=spanning(0.11)),
             case("zeros", shapes=MIXED, max_norm=1.0, grads=normal(0)),
             case("long", shapes=[(67, 61), (5,)], max_norm=1.0),
         ],

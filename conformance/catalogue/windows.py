@@ -5,6 +5,7 @@ from typing import Any
 import impl
 from conformance.cases import REQUIRED, Case, Operation, SameAs, case, scales, two_backwards
 from conformance.draws import dealt, normal, uniform
+from conformance.ties import equal_in_each_plane
 
 IMAGES = {"x": "image_layout", "output": "image_layout"}
 
@@ -45,6 +46,7 @@ OPERATIONS = [
         arrays={"x": "N C H W", "weight": "O C kh kw", "bias": "O"},
         output="N O Ho Wo",
         options={"stride": 1, "padding": 0},
+        conventions=("biases",),
         layouts={**IMAGES, "weight": "kernel_layout"},
         layer=lambda weight, stride, padding, bias=None: impl.Conv2D(
             weight.shape[1], len(weight), weight.shape[2:], stride, padding, bias is not None
@@ -75,7 +77,7 @@ OPERATIONS = [
         case("ties-at-zero", N=2, C=3, H=4, W=6, kernel=2, x=dealt(0.0, 0.0, 0.0, 1.5)),
         case("near-ties", N=2, C=3, H=4, W=6, kernel=2, x=normal(1e-3, mean=2)),
         case("huge", N=2, C=3, H=4, W=6, kernel=2, x=uniform(-9e12, -1e12), extreme=True),
-        ties=True,
+        ties=lambda arrays: equal_in_each_plane(arrays["x"]),
     ),
     pooling("avg_pool2d", impl.AvgPool, conventions=("avg_pool_padding",)),
 ]

@@ -15,6 +15,8 @@ from conformance.diagnosis.patterns import facts
 from conformance.engines.base import Engine, Signature
 from conformance.examine import Observation
 
+UNSTABLE = "it fails only on extreme values: suspect overflow, cancellation or -ffast-math"
+
 
 def diagnose(
     engine: Engine,
@@ -67,7 +69,9 @@ def _diagnose_operation(
         right = [e for e in evidence.values() if e.is_right(focus)]
         for observation, own, cause in zip(group, wrong, explain(wrong, right, focus), strict=True):
             observation.finding.cause = cause
-            observation.finding.facts += facts(own)
+            observation.finding.facts += [] if cause else facts(own)
+            if not cause and all(other.extreme for other in wrong):
+                observation.finding.facts.append(UNSTABLE)
 
 
 def _diagnose_model(

@@ -17,7 +17,12 @@ AGREES, DISAGREES = 0.02, 0.1  # of the gradient's size
 def backward_against_forward(engine: Engine, failing: Sequence[Observation]) -> None:
     layers = [o for o in failing if o.trial.operation.form == "layer" and not o.trial.case.promise]
     for observation in layers:
-        if (observation.finding.tensor or "").startswith("grad."):
+        wrong = observation.finding.first_wrong
+        if (
+            wrong
+            and wrong.name.startswith("grad.")
+            and not (wrong.problem or observation.trial.case.extreme)
+        ):
             observation.finding.consistency = (
                 "forward is right, so backward disagrees with its own forward"
             )

@@ -59,7 +59,7 @@ def combinations(trial: Trial, names: Iterable[str]) -> Iterator[Choices]:
         # In float64 an unsound formula may get by, so that is never suggested.
         name: [c for c in CONVENTIONS[name].choices if c not in (trial.convention(name), "float64")]
         for name in names
-        if name != "inputs"
+        if name not in ("inputs", "biases")  # one shows by itself, the other hides bugs
     }
     for count in range(len(others) + 1):
         for changed in itertools.combinations(others, count):

@@ -18,14 +18,13 @@ MOST_CAUSES = 2  # more that fit equally well are no diagnosis
 def explain_whole_model(observations: Sequence[Observation]) -> None:
     """The observations are of one engine and model, on different weights. A cause must fit all."""
     failing = [o for o in observations if o.finding.verdict == "fail"]
-    for observation in failing:
-        observation.finding.facts += _facts(observation)
     cause = _cause([o for o in observations if o.got]) if failing else None
     for observation in failing:
         if isinstance(cause, dict):
             observation.finding.convention = cause
         else:
             observation.finding.cause = cause
+            observation.finding.facts += [] if cause else _facts(observation)
 
 
 def _cause(observations: Sequence[Observation]) -> str | dict[str, Any] | None:
@@ -33,6 +32,12 @@ def _cause(observations: Sequence[Observation]) -> str | dict[str, Any] | None:
     curves = [np.array(o.finding.curve) for o in observations if o.finding.curve]
     if curves and all(len(c) > 1 and (c[:, 0] == c[0, 0]).all() and not _off(c)[0] for c in curves):
         return "the weights never move: the loss is the same at every step"
+
+    late = [np.stack([c[:-1, 0], c[1:, 1], c[1:, 2]], axis=1) for c in curves]
+    if curves and not any(_off(curve).any() for curve in late):
+        return "each loss is taken after its step's update, not before it"
+    if any(not np.isfinite(curve[:2, 0]).all() for curve in curves):
+        return None  # many a mistake gives NaN, so NaN tells nothing
 
     # A mistaken curve was not drawn clear of kinks, so it is followed no further than is needed.
     reach = max(SHORTEST, min((_steps_to(curve, CLEARLY) + 1 for curve in curves), default=0))

@@ -1,5 +1,6 @@
 """What one operation was given, what it gave back, and what it should have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,3 +60,19 @@ class Evidence:
     @property
     def truth(self) -> np.ndarray:
         return self.expected[self.tensor].truth
+
+    @property
+    def size(self) -> int:
+        return sum(array.size for array in self.arrays.values())
+
+
+def is_witness(evidence: Evidence, wrong: Sequence[Evidence]) -> bool:
+    """Whether a cause of all the `wrong` cases must reproduce this one.
+
+    Extreme values and a second backward may show a further bug, so they count only by themselves.
+    """
+
+    def rank(other: Evidence) -> tuple[bool, bool]:
+        return "earlier_dy" in other.arrays, other.extreme
+
+    return rank(evidence) == min(map(rank, wrong))

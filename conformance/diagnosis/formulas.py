@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from conformance import cache
-from conformance.diagnosis.evidence import Evidence
+from conformance.diagnosis.evidence import Evidence, is_witness
 from conformance.diagnosis.patterns import FACTOR, general_causes
 from conformance.judge import reproduces
 
@@ -14,34 +12,31 @@ IN_BACKWARD = "in backward only, "  # before a mistake of forward that only the 
 
 
 def explain(wrong: Sequence[Evidence], right: Sequence[Evidence], focus: str) -> list[str | None]:
-    """A cause for each of the cases that are `wrong` in the same tensor."""
-    general = general_causes(wrong, right)
+    """A cause for each of the cases that are `wrong` in the same tensor.
+
+    A hypothesis that fits one case may do so by chance, so it must fit every witness.
+    """
     fits = [_fits(evidence, focus) for evidence in wrong]
-    if not any(any(fit.values()) for fit in fits):
-        return general
-    ordinary = [e for e in right if not e.extreme and "earlier_dy" not in e.arrays]
-    smallest = sorted(ordinary, key=lambda e: sum(array.size for array in e.arrays.values()))
-    checks = [fit for fit, e in zip(fits, wrong, strict=True) if not e.extreme]
-    own_misses = {cause for fit in checks for cause, fitted in fit.items() if not fitted}
+    needed = [fit for e, fit in zip(wrong, fits, strict=True) if is_witness(e, wrong)]
+    found = [cause for cause in (needed or [{}])[0] if all(fit.get(cause) for fit in needed)]
+    general = general_causes(wrong, right)
+    if any(cause and not cause.startswith(FACTOR) for cause in general):  # a pattern says more
+        found = [cause for cause in found if not cause.startswith(IN_BACKWARD)]
+
+    # Extreme cases refute a hypothesis only where it is about extreme values.
+    only_extreme = all(evidence.extreme for evidence in wrong)
+    refuters = sorted(right, key=lambda e: (e.extreme != only_extreme, e.size))[:REFUTERS]
+    refuters = [e for e in refuters if found and (only_extreme or not e.extreme)]
     refuted = {
-        c for e in smallest[:REFUTERS] for c, fitted in _fits(e, focus).items() if not fitted
+        cause for e in refuters for cause, fits_too in _fits(e, focus).items() if not fits_too
     }
-
-    causes: list[str | None] = []
-    for evidence, fit, fallback in zip(wrong, fits, general, strict=True):
-        found = [cause for cause, fitted in fit.items() if fitted]
-        found.sort(key=lambda cause: -sum(other.get(cause, False) for other in fits))
-        sound = [cause for cause in found if cause not in own_misses | refuted]
-        if fallback and not fallback.startswith(FACTOR):  # a plain pattern says more
-            sound = [cause for cause in sound if not cause.startswith(IN_BACKWARD)]
-        # A bug on one code path is refuted by the others. Many numbers that agree still prove it.
-        telling = evidence.tensor in evidence.got and _distinct_values(evidence.wrong) >= 3
-        causes.append(next(iter(sound), fallback or (found[0] if found and telling else None)))
-    return causes
-
-
-def _distinct_values(array: np.ndarray) -> int:
-    return len(np.unique(array[np.isfinite(array)]))
+    sound = [cause for cause in found if cause not in refuted]
+    # A bug on one code path is refuted by the others, yet several cases that agree still prove it.
+    if not sound and not any(general) and len(needed) > 1 and not only_extreme:
+        sound = found
+    if not sound:
+        return general
+    return [sound[0] if fit.get(sound[0]) else None for fit in fits]
 
 
 def _fits(evidence: Evidence, focus: str) -> dict[str, bool]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from conformance.diagnosis.evidence import Evidence
-from conformance.judge import difference, reproduces
+from conformance.diagnosis.evidence import Evidence, is_witness
+from conformance.judge import difference, measure, reproduces
 from conformance.spelling import nearest
 
 FACTOR = "it is off by a constant factor"
@@ -15,21 +15,22 @@ BATCH_AXES = ("rows", "N", "B")
 
 
 def general_causes(wrong: Sequence[Evidence], right: Sequence[Evidence]) -> list[str | None]:
+    """One pattern that every witness shows, for each of the cases that show it."""
+    witnesses = [is_witness(evidence, wrong) for evidence in wrong]
+    only_extreme = all(evidence.extreme for evidence in wrong)
+    causes = [_plain_cause(evidence, only_extreme) for evidence in wrong]
+    common = set(itertools.compress(causes, witnesses))
+    if len(common) == 1 and None not in common:
+        return [cause if cause in common else None for cause in causes]
+
     factors = [_factor(evidence) for evidence in wrong]
-    scaled = [(e, factor) for e, factor in zip(wrong, factors, strict=True) if factor is not None]
-    # One number is a multiple of any other, so a scalar needs the other cases to bear it out.
-    proven = len(scaled) >= len([e for e in wrong if not e.extreme]) > 1
-    named = _name_factor(scaled, right) if scaled else None
-    causes = []
-    for evidence, factor in zip(wrong, factors, strict=True):
-        cause = _plain_cause(evidence, ordinary_cases_pass=all(e.extreme for e in wrong))
-        if cause is None and factor is not None:
-            if evidence.truth.size > 1:
-                cause = named or f"{FACTOR}: {factor:.6g} times PyTorch's"
-            elif proven:
-                cause = named
-        causes.append(cause)
-    return causes
+    scaled = [
+        (e, f) for e, f in itertools.compress(zip(wrong, factors, strict=True), witnesses) if f
+    ]
+    # One number is a multiple of any other, so a scalar needs other cases to bear it out.
+    telling = len(scaled) == sum(witnesses) and (len(scaled) > 1 or scaled[0][0].truth.size > 1)
+    named = _name_factor(scaled, right) if telling else None
+    return [named if factor else None for factor in factors]
 
 
 def _plain_cause(evidence: Evidence, ordinary_cases_pass: bool) -> str | None:
@@ -72,7 +73,9 @@ def _rearranged(truth: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[str
             np.flip(truth, tuple(range(truth.ndim))[-2:]).reshape(shape),
         )
     elif len(shape) == truth.ndim and all(shape):
-        cause = "its last rows or columns are cut off, as when a stride's remainder is lost"
+        cause = (
+            "its last rows or columns are cut off: a size is wrong, or a stride's remainder lost"
+        )
         yield cause, truth[tuple(slice(size) for size in shape)]
 
 
@@ -93,6 +96,11 @@ def _factor(evidence: Evidence) -> float | None:
 def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evidence]) -> str | None:
     """A factor that is the same in every case, as a number or in terms of the case's sizes."""
 
+    # Only the passing cases in which this factor would have shown can speak against it.
+    tensor, fitted = scaled[0][0].tensor, scaled[0][1]
+    others = [(e, e.expected[tensor]) for e in right if tensor in e.expected]
+    right = [e for e, own in others if not measure(tensor, fitted * own.truth, own).passed]
+
     def holds(evidence: Evidence, factor: float) -> bool:
         return reproduces(
             factor * evidence.truth, evidence.wrong, evidence.expected[evidence.tensor]
@@ -101,8 +109,9 @@ def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evide
     median = float(np.median([factor for _, factor in scaled]))
     if all(holds(evidence, -1) for evidence, _ in scaled):
         return "the sign is flipped"
-    if len(scaled) > 1 and all(holds(evidence, median) for evidence, _ in scaled):
-        return f"{FACTOR}: {median:.6g} times PyTorch's"
+    constant = f"{FACTOR}: {_times(median)}" if all(holds(e, median) for e, _ in scaled) else None
+    if constant and len(scaled) > 1 and not right:
+        return constant
 
     sizes = [_sizes(evidence) for evidence in [*(e for e, _ in scaled), *right]]
     axes = list(dict.fromkeys(axis for own in sizes[: len(scaled)] for axis in own))
@@ -116,7 +125,11 @@ def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evide
             )
             if near and all(factor == 1 for factor in factors[len(scaled) :]):
                 return _in_words(chosen, power)
-    return None
+    return None if right else constant
+
+
+def _times(factor: float) -> str:
+    return f"{factor:.{6 if abs(factor - 1) > 1e-4 else 9}g} times PyTorch's"
 
 
 def _sizes(evidence: Evidence) -> dict[str, int]:
@@ -148,6 +161,8 @@ def facts(evidence: Evidence) -> list[str]:
     off = ~(
         np.abs(difference(evidence.wrong, evidence.truth, expected.ties)) <= expected.max_budget
     )
+    if evidence.truth.size > 1 and (factor := _factor(evidence)):
+        return [f"in this case, every value is {_times(factor)}"]
     if evidence.operation.form == "optimizer":
         step = int(off.reshape(len(off), -1).any(axis=1).argmax()) + 1
         return [f"it is right on step 1, and wrong from step {step}"] if step > 1 else []

@@ -24,7 +24,9 @@ class PythonEngine(Engine):
         self, adapter: Path, python: str | None, timeout: float, echo: bool = False
     ) -> None:
         if not adapter.is_file():
-            raise InputError(f"{adapter}: no such file")
+            raise InputError(f"{adapter}: {'not a file' if adapter.exists() else 'no such file'}")
+        if adapter.suffix != ".py":
+            raise InputError(f"{adapter}: not a Python adapter (.py); for a program, use --exec")
         self.adapter, self.timeout, self.echo = adapter, timeout, echo
         self.python = parse_command(python) if python else [sys.executable]
         self.name = str(adapter)

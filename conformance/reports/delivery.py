@@ -18,8 +18,8 @@ class Delivery:
     ) -> None:
         self.json_file, self.folder = json_file, folder
         self.baseline = baseline.load(baseline_file) if baseline_file else None
-        if json_file and json_file.is_dir():
-            raise InputError(f"{json_file}: a folder, where a file is to be written")
+        if json_file:
+            documents.require_replaceable(json_file)
         if json_file and baseline_file and json_file.resolve() == baseline_file.resolve():
             raise InputError(
                 f"{json_file}: the results would overwrite the baseline that they are judged by"

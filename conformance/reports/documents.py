@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.results import Finding, Results, finite_or_none
+from impl.errors import InputError
 from impl.files import write_atomically
 
 FORMAT = 1
@@ -39,6 +40,18 @@ def check_document(results: Results) -> dict[str, Any]:
         "notes": results.notes,
         "cases": [case_entry(finding) for finding in results.findings],
     }
+
+
+def require_replaceable(path: Path) -> None:
+    """Results may replace earlier results, but not the adapter that was named by mistake."""
+    if path.is_dir():
+        raise InputError(f"{path}: a folder, where a file is to be written")
+    if path.is_file() and path.suffix != ".json":
+        with path.open("rb") as file:
+            if file.read(1) not in (b"", b"{"):
+                raise InputError(
+                    f"{path}: it exists and holds no results, so it is not overwritten"
+                )
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:

@@ -22,24 +22,15 @@ def in_dtype(array: np.ndarray, dtype: str) -> np.ndarray:
 def draw_inputs(trial: Trial, rng: np.random.Generator) -> Tensors:
     operation, values = trial.operation, trial.case.values
     arrays = {}
-    for name, axes in operation.arrays.items():
-        if name in operation.options and name not in values:
-            continue
+    for name in trial.array_names:
         draw = values.get(name) or operation.draws.get(name) or normal()
-        if axes == "list":
+        if operation.arrays[name] == "list":
             steps = (trial.steps,) if name == "grads" and trial.steps else ()
             for i, shape in enumerate(values["shapes"]):
                 arrays[f"{name}.{i}"] = draw(rng, (*steps, *shape))
         else:
             arrays[name] = draw(rng, operation.shape(name, trial.case))
     return {name: in_dtype(array, trial.dtype) for name, array in arrays.items()}
-
-
-def tie_labels(x: np.ndarray) -> np.ndarray:
-    """One label for the equal values of each image plane."""
-    planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], 1, 1)
-    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
-    return np.unique(planes * x.size + ranks, return_inverse=True)[1].reshape(x.shape)
 
 
 def bluntness(expected: Mapping[str, Expected], dtype: str, finest: float = 0.5) -> str | None:

@@ -1,5 +1,7 @@
 """The truth of one operation: its output, its state and its gradients."""
 
+from typing import Any
+
 import numpy as np
 
 from conformance.cache import Answer
@@ -7,7 +9,7 @@ from conformance.draws import normal
 from conformance.judge import Tensors, within_noise
 from conformance.reference import Reference
 from conformance.trial import Trial
-from conformance.truth.drawing import bluntness, draw_inputs, first_sound, tie_labels
+from conformance.truth.drawing import bluntness, draw_inputs, first_sound
 from oracle import evaluate
 from oracle.noise import noise_runs
 
@@ -20,11 +22,10 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
     operation = trial.operation
     options = trial.options | trial.formula(operation.name)
 
-    def once(arrays: Tensors, dtype: str) -> Tensors:
+    def once(arrays: Tensors, dtype: str, **variant: Any) -> Tensors:
         function = evaluate.stock(operation.name)
-        return evaluate.run(
-            function, arrays, options, dtype, operation.differentiable, operation.state
-        )
+        leaves = [name for name in operation.differentiable if name in arrays]
+        return evaluate.run(function, arrays, options | variant, dtype, leaves, operation.state)
 
     def run(arrays: Tensors, dtype: str) -> Tensors:
         results = once(arrays, dtype)
@@ -36,7 +37,7 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
     arrays = draw_inputs(trial, rng)
     if trial.case.refuses:
         return Reference(arrays, {})
-    accumulated = [f"grad.{name}" for name in operation.parameters]
+    accumulated = [f"grad.{name}" for name in operation.parameters if name in arrays]
     if operation.form == "layer":
         shape = once(arrays, "float64")["output"].shape
         dy = trial.case.values.get("dy", normal())(rng, shape) if shape else np.ones(())
@@ -46,9 +47,9 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Reference:
         earlier = once(arrays | {"dy": arrays["earlier_dy"]}, trial.dtype)
         arrays |= {name: earlier[name] for name in accumulated}  # where a program's buffers start
 
-    ties = {"grad.x": tie_labels(arrays["x"])} if operation.ties else {}
-    expected = within_noise(
-        run(arrays, "float64"), noise_runs(run, arrays, trial.dtype, rng), trial.dtype, ties
-    )
+    ties = {f"grad.{operation.differentiable[0]}": operation.ties(arrays)} if operation.ties else {}
+    runs = [*noise_runs(run, arrays, trial.dtype, rng)]
+    runs += [once(arrays, "float64", **variant) for variant in operation.also_right]
+    expected = within_noise(run(arrays, "float64"), runs, trial.dtype, ties)
     classes = arrays["logits"].shape[-1] if "logits" in arrays else 0
     return Reference(arrays, expected, classes, bluntness(expected, trial.dtype))

@@ -9,8 +9,9 @@ import torch
 from conformance.cache import Answer
 from conformance.judge import SAFETY, Tensors, within_noise
 from conformance.reference import Reference
+from conformance.ties import equal_in_each_plane
 from conformance.trial import Trial
-from conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype, tie_labels
+from conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype
 from impl.errors import InputError
 from oracle.architectures import walk
 from oracle.evaluate import to_torch
@@ -63,7 +64,7 @@ def traced(trial: Trial, arrays: Tensors, classes: int, rng: np.random.Generator
     model = network(trial)
     truth = model.trace(arrays, "float64")
     pools = [node.name for node in walk(trial.layers) if node.op == "max_pool2d"]
-    ties = {f"{name}.grad.x": tie_labels(truth[f"{name}.x"]) for name in pools}
+    ties = {f"{name}.grad.x": equal_in_each_plane(truth[f"{name}.x"]) for name in pools}
     runs = noise_runs(model.trace, arrays, trial.dtype, rng)
     everything = within_noise(truth, runs, trial.dtype, ties)
 

@@ -149,6 +149,10 @@ MISTAKES = {
             lambda c: normalized((c.x - c.x.max()).exp()),
         ),
         forward(
+            "the running maximum starts at 0, so rows of very negative values underflow",
+            lambda c: normalized((c.x - c.x.amax(-1, keepdim=True).relu()).exp()),
+        ),
+        forward(
             "the row sums are broadcast along the wrong axis",
             lambda c: shifted_exp(c.x) / shifted_exp(c.x).sum(-1),
         ),

@@ -39,6 +39,10 @@ def causal_mask(c: Given, mask: Callable[[Tensor], Tensor]) -> Tensor:
     return c.right(causal=False, mask=pattern if c.mask is None else pattern & c.mask)
 
 
+def first_mask(c: Given, axis: int) -> Tensor:
+    return c.y if c.mask is None else c.right(mask=c.mask.narrow(axis, 0, 1))
+
+
 def dscores(c: Given) -> Tensor:
     p, dp = weights(c), c.dy @ c.v.mT
     return p * (dp - (dp * p).sum(-1, keepdim=True)) / math.sqrt(c.q.shape[-1])
@@ -89,6 +93,19 @@ ATTENTION = [
         "the causal mask is off by one: a token does not see itself",
         lambda c: causal_mask(c, lambda ones: ones.tril(-1)),
     ),
+    forward(
+        "the row maximum is taken before masking, so a large hidden score makes the rest underflow",
+        lambda c: (
+            weights(
+                c, lambda s: activations.normalized((s - scores(c).amax(-1, keepdim=True)).exp())
+            )
+            @ c.v
+        ),
+    ),
+    forward(
+        "masked scores are set to 0, not to -inf",
+        lambda c: weights(c, lambda _: masked(c, 0).softmax(-1)) @ c.v,
+    ),
     forward("masked scores are set to 0, not to -inf", lambda c: masked(c, 0).softmax(-1) @ c.v),
     forward(
         "the mask is applied after the softmax, so the weights do not sum to 1",
@@ -123,6 +140,8 @@ ATTENTION = [
 
 
 WITH_A_MASK = [
+    forward("the first sequence's mask is used for all", lambda c: first_mask(c, axis=0)),
+    forward("the first head's mask is used for all", lambda c: first_mask(c, axis=1)),
     forward(
         "the mask is dropped when causal is set", lambda c: c.right(mask=None) if c.causal else c.y
     ),
@@ -182,6 +201,14 @@ MISTAKES = {
         forward(
             "the heads are split and merged by plain reshapes, without swapping T and H",
             lambda c: rearranged(c, reshaped(c), lambda t: t.reshape(c.x.shape)),
+        ),
+        forward(
+            "the heads take the features in turn, not in blocks",
+            lambda c: rearranged(
+                c,
+                lambda t: t.unflatten(-1, (-1, c.heads)).permute(0, 3, 1, 2),
+                lambda t: t.permute(0, 2, 3, 1).flatten(2),
+            ),
         ),
         forward(
             "the output projection wo is not applied",

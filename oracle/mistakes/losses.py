@@ -19,6 +19,10 @@ def nll(c: Given, log_probabilities: Tensor) -> Tensor:
     return reduced(-picked[valid(c)], c.reduction)
 
 
+def log_softmax(shifted: Tensor) -> Tensor:
+    return shifted - shifted.exp().sum(-1, keepdim=True).log()
+
+
 def per_row(c: Given, values: Tensor) -> Tensor:
     """`values` as a gradient: scaled as the loss is, and zero in ignored rows."""
     return values * valid(c)[..., None] / (1 if c.reduction == "sum" else valid(c).sum())
@@ -53,14 +57,28 @@ def guarded_logs(tiny: float) -> dict[str, list[Mistake]]:
     }
 
 
+def not_averaged(name: str) -> Mistake:
+    cause = "the gradient is that of the summed loss: it is not divided by the batch size or count"
+    return backward(cause, **{name: lambda c: c.grad(name, reduction="sum")})
+
+
 GUARDS = [guarded_logs(10.0**-power) for power in (5, 6, 7, 8, 9, 10, 12, 15, 20, 30)]
 
 MISTAKES = {
     "cross_entropy": [
+        not_averaged("logits"),
         *(mistake for guard in GUARDS for mistake in guard["cross_entropy"]),
         forward(
             "the row maximum is not subtracted, so exp overflows",
-            lambda c: nll(c, c.logits - c.logits.exp().sum(-1, keepdim=True).log()),
+            lambda c: nll(c, log_softmax(c.logits)),
+        ),
+        forward(
+            "the maximum of the whole array is subtracted, not each row's, so rows underflow",
+            lambda c: nll(c, log_softmax(c.logits - c.logits.max())),
+        ),
+        forward(
+            "the running maximum starts at 0, so rows of very negative values underflow",
+            lambda c: nll(c, log_softmax(c.logits - c.logits.amax(-1, keepdim=True).relu())),
         ),
         forward(
             "the log is taken of a softmax that underflows to 0; use log-sum-exp",
@@ -102,6 +120,7 @@ MISTAKES = {
         ),
     ],
     "bce_with_logits": [
+        not_averaged("logits"),
         forward(
             "log(p) and log(1 - p) overflow, since the sigmoid has saturated to 0 or 1",
             lambda c: bce(c, 1 / (1 + (-c.logits).exp())),
@@ -115,6 +134,12 @@ MISTAKES = {
             "the (1 - target) term is missing",
             lambda c: reduced(-c.targets * F.logsigmoid(c.logits), c.reduction),
         ),
+        forward(
+            "the stable form lacks its absolute value: it has exp(-x) for exp(-|x|)",
+            lambda c: reduced(
+                c.logits.relu() - c.logits * c.targets + (-c.logits).exp().log1p(), c.reduction
+            ),
+        ),
         forward("the sigmoid is applied twice", lambda c: c.right(logits=c.logits.sigmoid())),
         backward(
             "the gradient is logits - targets: the sigmoid is missing",
@@ -126,6 +151,7 @@ MISTAKES = {
         ),
     ],
     "mse": [
+        not_averaged("prediction"),
         forward("the root of the mean square is taken", lambda c: c.y.sqrt()),
         forward("the error is not squared", lambda c: reduced(error(c).abs(), c.reduction)),
         forward("the mean error is squared", lambda c: reduced(error(c), c.reduction) ** 2),
@@ -135,10 +161,15 @@ MISTAKES = {
         ),
     ],
     "mae": [
+        not_averaged("prediction"),
         forward("the absolute value is missing", lambda c: reduced(error(c), c.reduction)),
         forward(
             "the absolute value is taken after the mean",
             lambda c: reduced(error(c), c.reduction).abs(),
+        ),
+        backward(
+            "the gradient is error/|error|, which is NaN where the prediction is exact",
+            prediction=lambda c: per_value(c, error(c) / error(c).abs()),
         ),
         backward(
             "the gradient is the error itself, not its sign",

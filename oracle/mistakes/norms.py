@@ -59,12 +59,18 @@ def x_hat(c: Given) -> Tensor:
     return (c.x - statistics(c)[0]) / sigma(c)
 
 
-def dx(c: Given, mean_term: float = 1, variance_term: float = 1, weighted: bool = True) -> Tensor:
+def dx(
+    c: Given,
+    mean_term: float = 1,
+    variance_term: float = 1,
+    weighted: bool = True,
+    in_eval_too: bool = False,
+) -> Tensor:
     """(g - mean(g) - x̂·mean(g·x̂)) / σ with g = dy·weight, with each term scaled."""
     g = c.dy * spread(c, c.weight)
     inner = g if weighted else c.dy
     terms = mean_term * mean(c, inner) + variance_term * x_hat(c) * mean(c, inner * x_hat(c))
-    return (g if frozen(c) else g - terms) / sigma(c)
+    return (g if frozen(c) and not in_eval_too else g - terms) / sigma(c)
 
 
 def summed(c: Given, values: Tensor) -> Tensor:
@@ -72,9 +78,9 @@ def summed(c: Given, values: Tensor) -> Tensor:
     return values.sum_to_size(spread(c, c.weight).shape).flatten()
 
 
-def in_mode(c: Given, training: bool) -> Tensor:
-    running = {name: getattr(c, name).clone() for name in ("running_mean", "running_var")}
-    return c.right(training=training, **running)
+def as_in_training(c: Given) -> Tensor:
+    """Written out, since PyTorch would refuse a batch of one."""
+    return affine(c, x_hat(Given(c.op, c.arguments | {"training": True})))
 
 
 def blended(c: Given, old: Tensor, new: Tensor, keep: float | None = None) -> Tensor:
@@ -93,6 +99,11 @@ NORM: list[Mistake] = [
     ),
     forward(
         "eps is added outside the square root", lambda c: divided_by(c, lambda v: v.sqrt() + c.eps)
+    ),
+    forward("eps is squared", lambda c: divided_by(c, lambda var: (var + c.eps**2).sqrt())),
+    forward(
+        "the variance is clamped at eps; eps should be added to it",
+        lambda c: divided_by(c, lambda var: var.clamp(min=c.eps).sqrt()),
     ),
     forward("eps is left out, or is far too small", lambda c: divided_by(c, torch.sqrt)),
     forward(
@@ -142,6 +153,9 @@ NORM: list[Mistake] = [
     backward(
         "dx is built from dy without the weight (gamma)",
         x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)),
+    ),
+    backward(
+        "eps is left out of the 1/σ in dx", x=lambda c: dx(c) * sigma(c) / statistics(c)[1].sqrt()
     ),
     backward("dx lacks its factor 1/σ", x=lambda c: dx(c) * sigma(c)),
     backward("dx is divided by the variance, not by σ", x=lambda c: dx(c) / sigma(c)),
@@ -197,15 +211,18 @@ MISTAKES = {
     ],
     "batch_norm": [
         *NORM,
-        backward_of(
-            "in eval mode, backward still uses the training formula", lambda c: in_mode(c, True)
+        backward_of("in eval mode, backward still uses the training formula", as_in_training),
+        backward(
+            "in eval mode, backward still uses the training formula",
+            x=lambda c: dx(c, in_eval_too=True),
         ),
         forward(
             "eval mode uses the batch's statistics, not the running ones",
-            lambda c: in_mode(c, True),
+            as_in_training,
         ),
         forward(
-            "training uses the running statistics, not the batch's", lambda c: in_mode(c, False)
+            "training uses the running statistics, not the batch's",
+            lambda c: c.right(training=False),
         ),
         forward(
             "the statistics run over the batch alone, not over pixels too", lambda c: over(c, (0,))
@@ -229,6 +246,19 @@ MISTAKES = {
             "the running statistics are replaced by the batch's",
             running_mean=lambda c: c.x.mean(axes(c)) if c.training else c.running_mean,
             running_var=lambda c: c.x.var(axes(c)) if c.training else c.running_var,
+        ),
+        state(
+            "momentum is the weight of the old value here, and of the new one elsewhere",
+            running_mean=lambda c: c.x.mean(axes(c)).lerp(
+                c.running_mean, c.momentum if c.training else 1
+            ),
+            running_var=lambda c: (
+                c.x.var(axes(c)).nan_to_num().lerp(c.running_var, c.momentum if c.training else 1)
+            ),
+        ),
+        state(
+            "eps is added to the variance that is kept",
+            running_var=lambda c: blended(c, c.running_var, c.x.var(axes(c)) + c.eps),
         ),
         state(
             "the old running value is not multiplied by 1 - momentum",

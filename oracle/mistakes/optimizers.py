@@ -131,6 +131,14 @@ ADAM_ONLY: list[tuple[str, Lines]] = [
         {"v": lambda s: ADAM["v"](s) if s.w.ndim == 1 else s.v},
     ),
     ("the square root of v is missing", {"update": lambda s: s.lr * s.m_hat / (s.v_hat + s.eps)}),
+    (
+        "sqrt(v) is clamped at eps; eps should be added",
+        {"update": lambda s: s.lr * s.m_hat / s.v_hat.sqrt().clamp(min=s.eps)},
+    ),
+    (
+        "the bias-corrected first moment is stored back into m",
+        {"m": lambda s: ADAM["m"](s) / (1 - s.beta1**s.t), "m_hat": lambda s: s.m},
+    ),
     ("eps is left out", {"update": lambda s: s.lr * s.m_hat / s.v_hat.sqrt()}),
     ("the update uses the gradient, not m", {"update": lambda s: s.lr * s.g / _denominator(s)}),
 ]

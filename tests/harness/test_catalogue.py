@@ -45,7 +45,7 @@ def test_every_known_mistake_fails_some_case(op):
     missed = {m.cause for m in MISTAKES.get(op, [])} | {
         c for c, _ in optimizers.MISTAKES.get(op, [])
     }
-    for trial in sorted(select(Settings(), 0, [op]), key=lambda t: start_finding(t).size)[:14]:
+    for trial in sorted(select(Settings(), 0, [op]), key=lambda t: start_finding(t).size)[:24]:
         reference, options = trial.reference, trial.options | trial.formula(op)
         names = [name for name in reference.expected if name != "step_count"]
         for focus in [[name] for name in names] if trial.operation.form == "layer" else [names]:
@@ -80,7 +80,7 @@ FORMULAS = [
     for op, operation in CATALOGUE.items()
     for name in operation.conventions
     for choice in CONVENTIONS[name].choices[1:]
-    if not CONVENTIONS[name].default_of and name != "clip_eps"  # within rounding, in float32
+    if not CONVENTIONS[name].default_of and name != "biases"
     if (op, choice) not in [("flatten", "NHWC"), ("cross_entropy", "batch_mean")]  # the same
 ]
 

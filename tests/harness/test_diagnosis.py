@@ -6,6 +6,7 @@ import pytest
 
 import impl
 from audit import BEYOND, ITEMS
+from conformance.dropout import AT_ZEROS
 from conformance.engines.builtin import SETTINGS, BuiltinEngine
 from conformance.reports.grouping import failures
 from conformance.runner import check, select
@@ -14,6 +15,8 @@ BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}
 
 # operation, right, wrong, the first wrong tensor, words of the cause
 PLANTED = [
+    ("mae", "np.sign(error)", "error / abs(error)", "grad.prediction", "NaN where"),
+    ("dropout", "dy * mask / keep", "dy * (x * mask != 0) / keep", AT_ZEROS, "every zero"),
     (
         "linear",
         '"bias": total_of_rows(dy)}',
@@ -227,3 +230,51 @@ def test_a_model_without_taps_still_gets_a_cause(looped):
     assert [case["cause"] for case in result.bad] == [
         "tanh: the derivative is 1 - y: the square is missing"
     ]
+
+
+@pytest.mark.parametrize(
+    ("op", "right", "wrong"),
+    [
+        ("attention", "1 / math.sqrt(q.shape[3])", "1 / math.isqrt(q.shape[3])"),
+        ("avg_pool2d", "np.ones_like(cells) / kernel**2", "np.ones_like(cells) / (2 * kernel)"),
+        ("clip_grad_norm", "if norm > max_norm", "if norm > max(max_norm, 1)"),
+        ("relu", "np.where(x > 0, dy, 0)", "np.where(x > 1e-6, dy, 0)"),
+    ],
+)
+def test_a_mistake_that_fits_only_some_cases_is_not_named(looped, op, right, wrong):
+    result = looped(op, (right, wrong))
+    assert (result.status, {case["cause"] for case in result.bad}) == (1, {None})
+
+
+FLASH = """
+        s = np.where(seen, matmul(q, k.mT) * scale, -1e30)
+        top = s.max(-1, keepdims=True)
+        p = np.exp(s - (top + np.log(total(np.exp(s - top))))) * seen
+        dscores = p *"""
+
+
+@pytest.mark.parametrize(
+    ("op", "ours", "theirs"),
+    [
+        ("relu", "np.where(x > 0, dy, 0)", "np.where(x >= 0, dy, 0)"),
+        ("mae", "np.sign(error)", "np.where(error < 0, -1, 1)"),
+        ("cross_entropy", "softmax(logits)[0]", "np.exp(logits - log_sum)"),
+        ("attention", "\n        dscores = p *", FLASH),
+    ],
+    ids=range(4),
+)
+def test_other_right_formulas_pass(looped, op, ours, theirs):
+    assert looped(op, (ours, theirs)).status == 0
+
+
+def test_an_engine_without_biases_is_told_how_to_say_so(check):
+    source = """
+    def linear(x, weight):
+        def backward(dy):
+            drows = dy.reshape(-1, len(weight))
+            return {"x": dy @ weight, "weight": drows.T @ x.reshape(len(drows), -1)}
+        return x @ weight.T, backward
+    """
+    assert 'biases = "absent"' in check(source).out
+    Path("backcheck.toml").write_text('biases = "absent"')
+    assert check(source).status == 0

@@ -100,6 +100,8 @@ def test_colour_on_a_terminal_respects_no_color(environment, coloured):
         (["check", "absent.py"], "no such file"),
         (["check", "--op", "layernorm"], "did you mean layer_norm?"),
         (["check", "--json", "."], "a folder"),
+        (["check", "--json", "file"], "not overwritten"),
+        (["check", "file"], "use --exec"),
         (["check", "--config", "absent.toml"], "no such file"),
         (["check", "--python", "python"], "no adapter"),
         (["trainer", "./file"], "not executable"),

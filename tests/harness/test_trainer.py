@@ -127,6 +127,7 @@ def test_sizes_options_tokens_and_files_are_settings(numpy_trainer):
         (("{loss:.7f}", "{loss:.4f}"), "pass", "few digits"),
         (("{loss:.7f}", "{loss:.1f}"), "error", "too few digits"),
         (("{loss:.7f}", "nan"), "fail", "got nan"),
+        (("for loss in losses", "for loss in [*losses[1:], 0]"), "fail", "after its step's update"),
         (("range(49)", "range(19)"), "error", "holds 20 losses"),
         (("cpp_losses.txt", "loss.log"), "error", "it wrote loss.log"),
         (("Path(", "Path('grads.bin').write_text('x'); Path("), "error", "grads.bin has 1 bytes"),

@@ -81,7 +81,7 @@ def layer_function(operation: Operation, dtype: str) -> Callable[..., Any]:
             return loss, lambda dy: {prediction: dy * layer.backward()}
 
         load(layer.train(arguments.get("training", True)), arguments, dtype)
-        own = [*views(layer, "data"), *operation.state]
+        own = [*operation.parameters, *operation.state]
         inputs = [name for name in operation.arrays if name not in own]
         for name in operation.state:
             getattr(layer, name)[...] = arguments[name]
