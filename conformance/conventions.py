@@ -59,7 +59,7 @@ CONVENTIONS = {
         ("after_correction", "before_correction", "inside_sqrt"),
     ),
     "inputs": Convention(
-        "whether a function may write into its inputs", ("unchanged", "overwritten")
+        "whether a function modifies its inputs in place", ("unchanged", "overwritten")
     ),
     "gradients": Convention(
         "accumulated: also check that a second backward adds to each parameter's gradient",

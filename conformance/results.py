@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.conventions import toml_line
+from conformance.conventions import CONVENTIONS, toml_line
 from conformance.judge import Measure
 
 Verdict = Literal["pass", "fail", "error", "unsupported"]
@@ -62,8 +62,14 @@ class Finding:
     def explanation(self) -> str | None:
         if not self.convention:
             return self.cause
-        lines = " and ".join(self.paste)
-        return f"this is a convention: if it is on purpose, declare {lines} in backcheck.toml"
+        return f"{self.convention_sentence} {' and '.join(self.paste)}"
+
+    @property
+    def convention_sentence(self) -> str:
+        topics = (CONVENTIONS[name.rpartition(".")[2]].meaning for name in self.convention)
+        return (
+            f"another convention ({'; '.join(topics)}). If it is on purpose, add to backcheck.toml:"
+        )
 
     @property
     def first_wrong(self) -> Measure | None:

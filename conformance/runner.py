@@ -1,5 +1,6 @@
 """Takes an engine through the catalogue."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -87,10 +88,10 @@ def _check_operation(
     if signature and any(observation.finding.bad for observation in observations):
         diagnose(engine, observations, signature, suspected)
     for observation in observations:
-        if observation.finding.bad:
-            observation.finding.replay = engine.keep(
-                observation.trial.id, calls_for(observation.trial)
-            )
+        if observation.finding.bad and not observation.trial.reference.flaw:
+            with contextlib.suppress(OSError):  # a parallel run may be keeping the same case
+                calls = calls_for(observation.trial)
+                observation.finding.replay = engine.keep(observation.trial.id, calls)
     return findings
 
 

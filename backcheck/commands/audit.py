@@ -1,3 +1,5 @@
+"""`backcheck audit`: the audit of the built-in engine, and its report."""
+
 import argparse
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ def register(commands: Any) -> None:
     parser = options.add_command(commands, "audit", summary, EXAMPLES)
     text = "for audit.md, its figures and audit.json (default reports)"
     parser.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR", help=text)
+    options.add_seed(parser)
     options.add_baseline(parser)
     parser.add_argument(
         "--save-baseline", type=Path, metavar="FILE", help="accept this run as a baseline"

@@ -1,3 +1,5 @@
+"""`backcheck check`: an engine's operations against PyTorch."""
+
 import argparse
 from pathlib import Path
 from typing import Any

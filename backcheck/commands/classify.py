@@ -1,20 +1,17 @@
 """`backcheck classify`: label pictures with a trained image model."""
 
 import argparse
+from typing import Any
 
-EXAMPLES = """examples:
-  backcheck classify cnn.safetensors seven.png
+from backcheck.commands import options
+
+EXAMPLES = """  backcheck classify cnn.safetensors seven.png
   backcheck classify cnn.safetensors drawings/*.png"""
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser(
-        "classify",
-        help="label pictures with a trained image model",
-        description="Print each picture's name, its likeliest label and that label's probability.",
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def register(commands: Any) -> None:
+    summary = "label pictures with a trained image model"
+    parser = options.add_command(commands, "classify", summary, EXAMPLES)
     parser.set_defaults(run=run)
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file from `train mnist`")
     parser.add_argument(

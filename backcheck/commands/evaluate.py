@@ -1,21 +1,18 @@
 """`backcheck evaluate`: score a trained model."""
 
 import argparse
+from typing import Any
 
-EXAMPLES = """examples:
-  backcheck evaluate cnn.safetensors --data mnist/
+from backcheck.commands import options
+
+EXAMPLES = """  backcheck evaluate cnn.safetensors --data mnist/
   backcheck evaluate cnn.safetensors --data more-digits.csv --json scores.json
   backcheck evaluate plays.safetensors --data sonnets.txt"""
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser(
-        "evaluate",
-        help="score a trained model on images or text",
-        description="Score a model. Of its own training data, only the held-out part counts.",
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def register(commands: Any) -> None:
+    summary = "score a trained model on images or text"
+    parser = options.add_command(commands, "evaluate", summary, EXAMPLES)
     parser.set_defaults(run=run)
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file from `backcheck train`")
     parser.add_argument(

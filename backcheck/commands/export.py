@@ -1,3 +1,5 @@
+"""`backcheck export`: weights.bin and PyTorch's losses."""
+
 import argparse
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ def register(commands: Any) -> None:
     summary = "write a decoder's weights.bin, and PyTorch's losses as py_losses.txt"
     parser = options.add_command(commands, "export", summary, EXAMPLES)
     parser.add_argument("folder", type=Path, metavar="DIR")
+    options.add_seed(parser)
     options.add_config(parser, "backcheck.toml in this folder")
     parser.set_defaults(run=run)
 

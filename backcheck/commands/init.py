@@ -1,9 +1,15 @@
+"""`backcheck init`: the starter files."""
+
 import argparse
 import os
 import shlex
 from pathlib import Path
 from typing import Any
 
+from backcheck.commands import options
+
+EXAMPLES = """  backcheck init python
+  backcheck init c my-engine"""
 STARTERS = Path(__file__).parent.parent / "starters"
 NEXT = {
     "python": ["backcheck check adapter.py"],
@@ -12,13 +18,8 @@ NEXT = {
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser(
-        "init",
-        help="write a starter engine that passes as written",
-        description="Write a starter engine that passes as written. Nothing is overwritten.",
-        epilog="examples:\n  backcheck init python\n  backcheck init c my-engine",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    summary = "write a starter engine that passes as written, and overwrite nothing"
+    parser = options.add_command(commands, "init", summary, EXAMPLES)
     parser.add_argument("language", type=str.lower, choices=list(NEXT))
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR")
     parser.set_defaults(run=run)

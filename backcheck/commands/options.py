@@ -12,13 +12,15 @@ def add_command(commands: Any, name: str, summary: str, examples: str) -> argpar
         name,
         help=summary,
         description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=f"examples:\n{examples}",
+        epilog=f"examples:\n{examples.rstrip()}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "--seed", type=seed, default=0, metavar="N", help="of all inputs (default 0)"
-    )
     return parser
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    text = "of all inputs (default 0)"
+    parser.add_argument("--seed", type=seed, default=0, metavar="N", help=text)
 
 
 def add_config(parser: argparse.ArgumentParser, default: str) -> None:
@@ -33,6 +35,7 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
 
 
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
+    add_seed(parser)
     add_config(parser, "backcheck.toml beside the engine, or in this folder")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
     parser.add_argument(

@@ -1,21 +1,18 @@
 """`backcheck sample`: generate text from a language model."""
 
 import argparse
+from typing import Any
 
-EXAMPLES = """examples:
-  backcheck sample plays.safetensors --prompt "ROMEO:"
+from backcheck.commands import options
+
+EXAMPLES = """  backcheck sample plays.safetensors --prompt "ROMEO:"
   backcheck sample plays.safetensors --tokens 1000 --temperature 0.8 --top-p 0.95 --seed 1
   backcheck sample distilbert/distilgpt2 --prompt "The sea is" --temperature 0"""
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser(
-        "sample",
-        help="generate text from a language model",
-        description="Print a prompt and a model's continuation of it.",
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def register(commands: Any) -> None:
+    summary = "generate text from a language model"
+    parser = options.add_command(commands, "sample", summary, EXAMPLES)
     parser.set_defaults(run=run)
     add = parser.add_argument
     add(

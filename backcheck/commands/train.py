@@ -1,6 +1,9 @@
 """`backcheck train`: train an image classifier or a language model with the NumPy engine."""
 
 import argparse
+from typing import Any
+
+from backcheck.commands import options
 
 IMAGE_EXAMPLES = """\
   backcheck train mnist --data mnist/ --out mlp.safetensors
@@ -40,14 +43,9 @@ TEXT_SETTINGS = {
 }
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser(
-        "train",
-        help="train an image classifier or a language model",
-        description="Train a model with the NumPy engine. Ctrl-C saves, and --resume continues.",
-        epilog=f"examples:\n{IMAGE_EXAMPLES}{TEXT_EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def register(commands: Any) -> None:
+    summary = "train an image classifier or a language model; Ctrl-C saves"
+    parser = options.add_command(commands, "train", summary, IMAGE_EXAMPLES + TEXT_EXAMPLES)
     parser.set_defaults(run=run)
     tasks = parser.add_subparsers(title="tasks", dest="task", required=True)
     for name, about, data, examples, settings in (
@@ -66,13 +64,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
             TEXT_SETTINGS,
         ),
     ):
-        task = tasks.add_parser(
-            name,
-            help=about,
-            description=f"Train {about}.",
-            epilog=f"examples:\n{examples}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
+        task = options.add_command(tasks, name, f"train {about}", examples)
         task.add_argument("--data", required=True, metavar="PATH", help=data)
         task.add_argument(
             "--out",

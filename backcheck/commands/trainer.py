@@ -1,3 +1,5 @@
+"""`backcheck trainer`: a whole training program, by its losses."""
+
 import argparse
 from typing import Any
 

@@ -78,9 +78,10 @@ def _cells(outcome: Outcome) -> list[str]:
     fixed = ", ".join(
         filter(None, [markdown.marked(outcome.verdict), share_text(outcome.share), outcome.detail])
     )
-    put_back = f"{'✅ caught' if outcome.caught else '❌ missed'}: {outcome.where}"
+    found = f"caught in {outcome.where}" if outcome.fault_share else f"caught: {outcome.where}"
+    put_back = f"✅ {found}" if outcome.caught else f"❌ missed: {outcome.where}"
     if bug.stand_in:
-        put_back = f"A plausible wrong implementation ({bug.stand_in}). {put_back}"
+        put_back += f" (the fault is a plausible wrong implementation: {bug.stand_in})"
     return [
         bug.wrong,
         ", ".join(checks),

@@ -26,7 +26,7 @@ def lines(failure: Failure, results: Results) -> Iterator[str]:
         yield f"  wrong by itself: {_some(failure.layers)}"
 
     if shown.convention:
-        yield "  cause: a convention, not a bug, if it is on purpose. Add to backcheck.toml:"
+        yield f"  cause: {shown.convention_sentence}"
         yield from (f"    {line}" for line in shown.paste)
     elif failure.cause or shown.verdict == "fail":
         yield f"  cause: {failure.cause or 'not established; no known mistake gives these numbers'}"

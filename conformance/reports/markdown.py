@@ -35,7 +35,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def marked(verdict: str) -> str:
-    return f"{MARKS[verdict.partition(',')[0]]} {verdict}"
+    return f"{MARKS[verdict.partition(',')[0]]}\N{NO-BREAK SPACE}{verdict}"
 
 
 def folded(title: str, body: str) -> str:

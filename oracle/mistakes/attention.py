@@ -81,6 +81,7 @@ ATTENTION = [
         "the scores are multiplied by the scale sqrt(d_head)", lambda c: scaled(c, c.q.shape[-1])
     ),
     forward("q and k are swapped", lambda c: c.right(q=c.k, k=c.q)),
+    forward("the causal mask is applied even where causal is off", lambda c: c.right(causal=True)),
     forward("the causal mask is not applied", lambda c: c.right(causal=False)),
     forward(
         "the causal mask is transposed: it hides the past", lambda c: causal_mask(c, torch.triu)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from audit import BEYOND, ITEMS
@@ -111,7 +111,6 @@ def test_a_file_that_is_no_baseline_is_status_2(cli, text):
     assert (result.status, result.err.startswith("backcheck: old.json: ")) == (2, True)
 
 
-@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text('[]{}",:1 n', max_size=3))
 def test_a_damaged_baseline_is_refused_or_still_gates(start, cut, junk):
     Path("old.json").write_text(CLEAN[:start] + junk + CLEAN[start + cut :])

@@ -33,7 +33,7 @@ def test_the_built_in_engine_passes(op, dtype):
 def test_an_engine_that_rounds_differently_passes(root):
     with PythonEngine(root / "tests/support/looped_adapter.py", None, 120) as engine:
         trials = [t for t in select(Settings(), 0) if t.operation.name in engine.signatures()]
-        assert len({trial.operation.name for trial in trials}) >= 37
+        assert len({trial.operation.name for trial in trials}) >= 38
         assert not_passed(check(engine, trials)) == []
 
 

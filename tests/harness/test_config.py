@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conformance import config
@@ -10,9 +10,6 @@ from conformance.runner import select
 from conformance.trainer.settings import DEFAULTS, trainer_trials
 from impl.errors import InputError
 
-SEEDED = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
 LINEAR = "[sequential]\ninput = [2, 3]\nlayers = [{op = 'linear', weight = [4, 3]}"
 
 
@@ -109,7 +106,6 @@ VALUES = [
 ]
 
 
-@SEEDED
 @given(
     st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES), max_size=2),
     st.binary(max_size=1),

@@ -7,16 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from conformance.engines import manifest
 from conformance.engines.base import Call, EngineError, Unsupported
-
-SEEDED = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "-std=c99"), ("c++", "-xc++")])
@@ -163,7 +159,6 @@ def echoed(folder, tensor):
     return f"backcheck 1\n{line.replace('input', 'output')}\nend\n".encode()
 
 
-@SEEDED
 @given(arrays(st.sampled_from([np.float32, np.float64]), array_shapes(min_dims=0, max_dims=4)))
 def test_tensors_survive_the_files(tmp_path_factory, tensor):
     folder = tmp_path_factory.mktemp("call")
@@ -171,7 +166,6 @@ def test_tensors_survive_the_files(tmp_path_factory, tensor):
     np.testing.assert_array_equal(manifest.read_reply(folder).tensors["x"], tensor.T, strict=True)
 
 
-@SEEDED
 @given(st.integers(0, 40), st.integers(0, 6), st.binary(max_size=6))
 def test_a_damaged_reply_is_read_or_refused(tmp_path_factory, start, cut, junk):
     folder = tmp_path_factory.mktemp("call")

@@ -1,7 +1,7 @@
 """The built-in engine against the oracle, on shapes that the catalogue does not list."""
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from conformance.cases import Case
@@ -39,13 +39,7 @@ def cases(draw, operation):
 
 
 @pytest.mark.parametrize("op", LAYERS)
-@settings(
-    max_examples=8,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_a_layer_on_random_shapes(op, data):
     trial = Trial(CATALOGUE[op], data.draw(cases(CATALOGUE[op])), Settings(), seed=0)

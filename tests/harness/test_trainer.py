@@ -6,16 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conformance.trainer.losses import read_losses
 from impl.errors import InputError
 
 PYTHON = shlex.quote(sys.executable)
-SEEDED = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
 
 
 @pytest.fixture
@@ -178,7 +175,6 @@ def test_unclear_losses_are_refused_with_the_cause(text, words):
         read(text)
 
 
-@SEEDED
 @given(
     st.lists(st.floats(1e-6, 1e6), min_size=3),
     st.sampled_from(["%.6f", "%g", "%.9e", "%r", "%.3f"]),
@@ -188,7 +184,6 @@ def test_a_loss_is_within_its_last_digit(values, style):
     assert (np.abs(losses - values) <= 0.5001 * last_digits).all()
 
 
-@SEEDED
 @given(st.text("0123456789.,eE+- \nnaif#", max_size=30) | st.binary(max_size=20))
 def test_any_file_is_read_or_refused(text):
     try:

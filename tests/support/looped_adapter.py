@@ -5,7 +5,9 @@ longer ones. It must never fail.
 """
 
 import functools
+import itertools
 import math
+import zlib
 
 import numpy as np
 from scipy.special import erf
@@ -76,11 +78,12 @@ def softmax(x):
     return y, lambda dy: {"x": y * dy - y * total(y * dy)}
 
 
-RANDOM = np.random.default_rng(1)
+CALLS = itertools.count()
 
 
 def dropout(x, p, training):
-    mask = RANDOM.random(x.shape) >= p if training else np.ones(x.shape, bool)
+    rng = np.random.default_rng([next(CALLS), zlib.crc32(x.tobytes())])
+    mask = rng.random(x.shape) >= p if training else np.ones(x.shape, bool)
     keep = x.dtype.type(1) - x.dtype.type(p * training)
     return x * mask / keep, lambda dy: {"x": dy * mask / keep}
 
@@ -107,6 +110,16 @@ def layer_norm(x, weight, bias, eps):
         "weight": total_of_rows(dy * x_hat),
         "bias": total_of_rows(dy),
     }
+
+
+def rms_norm(x, weight, eps):
+    inverse = 1 / np.sqrt(total(x * x) / x.shape[-1] + eps)
+
+    def backward(dy):
+        dx = dy * weight * inverse - x * inverse**3 * total(dy * weight * x) / x.shape[-1]
+        return {"x": dx, "weight": total_of_rows(dy * x * inverse)}
+
+    return x * inverse * weight, backward
 
 
 def batch_norm(

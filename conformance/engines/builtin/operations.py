@@ -1,7 +1,7 @@
 """The built-in adapter's functions for single operations."""
 
-import functools
 import inspect
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,10 +24,11 @@ Step = Callable[..., dict[str, Any]]
 
 def functions(dtype: str) -> dict[str, Callable[..., Any]]:
     # One layer for each p, so that a call shows what earlier ones have left behind.
-    dropout_layer = functools.cache(lambda p: impl.Dropout(p, np.random.default_rng(0)))
+    dropouts: dict[float, impl.Dropout] = {}
 
     def dropout(x: np.ndarray, p: float, training: bool) -> Any:
-        layer = dropout_layer(p).train(training)
+        rng = np.random.default_rng(zlib.crc32(x.tobytes()))  # repeatable, yet new for each seed
+        layer = dropouts.setdefault(p, impl.Dropout(p, rng)).train(training)
         return layer.forward(x), lambda dy: {"x": layer.backward(dy)}
 
     def sinusoidal_positions(length: int, width: int) -> np.ndarray:
