@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.engines.base import Call
+from conformance.handover import to_engine
 from conformance.judge import Expected, Measure, Tensors, judge, reproduces, within_noise
 from conformance.trial import Trial
 
@@ -14,8 +15,8 @@ AT_ZEROS = "drop rate of the gradient where x is 0"
 
 
 def calls(trial: Trial) -> list[Call]:
-    interlude = [trial.call(training=False)] if trial.case.values.get("interlude") else []
-    return [trial.call(), *interlude, trial.call()]
+    interlude = [to_engine(trial, training=False)] if trial.case.values.get("interlude") else []
+    return [to_engine(trial), *interlude, to_engine(trial)]
 
 
 def measures(

@@ -7,11 +7,11 @@ import numpy as np
 
 from conformance import dropout
 from conformance.engines.base import Call, Engine, EngineError, Reply, Signature, Unsupported
+from conformance.handover import from_engine, to_engine
 from conformance.judge import Expected, Measure, Tensors, judge, reproduces
 from conformance.results import Finding
 from conformance.spelling import suggestion
 from conformance.trial import Trial
-from oracle.architectures import walk
 
 
 @dataclass
@@ -29,7 +29,7 @@ def calls_for(trial: Trial) -> list[Call]:
     if trial.operation.form == "dropout":
         return dropout.calls(trial)
     # Twice, since a buffer that is never cleared is right the first time.
-    return [trial.call()] * (1 if trial.is_curve or trial.case.refuses else 2)
+    return [to_engine(trial)] * (1 if trial.is_curve or trial.case.refuses else 2)
 
 
 def turned_away(trial: Trial, signature: Signature | None) -> Finding | None:
@@ -83,14 +83,14 @@ def start_finding(trial: Trial) -> Finding:
         trial.id, trial.operation.name, "pass", " ".join(words), size, trial.case.extreme
     )
     finding.uses = trial.ops
-    finding.layer_ops = {node.name: node.op for node in walk(trial.layers)}
+    finding.layer_ops = {name: node.op for name, node in trial.nodes.items()}
     if reference.flaw:
         finding.verdict, finding.message = "error", f"this case cannot be judged: {reference.flaw}"
     return finding
 
 
 def judged(trial: Trial, finding: Finding, replies: list[Reply]) -> Observation:
-    answers = [trial.read(reply.tensors) for reply in replies]
+    answers = [from_engine(trial, reply.tensors) for reply in replies]
     forward_only = all(reply.forward_only for reply in replies)
     got, expected = answers[0], dict(trial.reference.expected)
     for name in replies[0].precision.keys() & expected.keys():

@@ -1,19 +1,14 @@
 """A case under one seed and one set of conventions: what the engine gets, and what is right."""
 
 import inspect
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from conformance import cache
 from conformance.cases import REQUIRED, Case, Operation, SameAs
 from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS, EVERYWHERE, laid_out
-from conformance.engines.base import Call
-from conformance.judge import Tensors
+from conformance.conventions import CONVENTIONS, EVERYWHERE
 from conformance.reference import Reference
 from conformance.settings import Settings
 from oracle.architectures import Node, walk
@@ -122,6 +117,11 @@ class Trial:
         return [filled(node) for node in build(**taken)]
 
     @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """Every layer by its name, those inside residuals too."""
+        return {node.name: node for node in walk(self.layers)}
+
+    @cached_property
     def ops(self) -> list[str]:
         """The operations whose conventions bear on this case."""
         if self.operation.form != "model":
@@ -143,72 +143,6 @@ class Trial:
         module = "curves" if self.is_curve else TRUTH[self.operation.form]
         return Reference.unpack(*cache.ask(f"{module}.reference", self))
 
-    def layout(self, name: str) -> str | None:
-        """How the engine holds the tensor of this name."""
-        stem = re.sub(r"^(changed\.|pin\.)?(grad\.|param\.|step\d+\.|earlier_)?", "", name)
-        if self.operation.form != "model":
-            convention = self.operation.layouts.get("output" if stem == "dy" else stem)
-            return self.convention(convention) if convention else None
-        if stem in self._parameter_layouts:
-            return self._parameter_layouts[stem]
-        return str(self.convention("image_layout", "conv2d"))  # it bears on four axes only
-
-    @cached_property
-    def _parameter_layouts(self) -> dict[str, str | None]:
-        layouts = {}
-        for node in walk(self.layers):
-            for array in node.shapes if node.owner is None else ():
-                convention = CATALOGUE[node.op].layouts.get(array)
-                layouts[node.parameter(array)] = convention and self.convention(convention, node.op)
-        return layouts
-
-    def call(self, extra: Tensors | None = None, **changed: Any) -> Call:
-        """The case as the engine gets it, in its own layouts."""
-        arrays = self.reference.arrays | (extra or {})
-        arrays = {name: laid_out(array, self.layout(name)) for name, array in arrays.items()}
-        options = self.options | changed
-        if "layers" in options:
-            options["layers"] = [_described(node) for node in self.layers]
-        if self.layout("momentum") == "old":
-            options["momentum"] = 1 - options["momentum"]
-        if "cross_entropy" in self.ops and self.convention("targets", "cross_entropy") == "one_hot":
-            one_hot = arrays["targets"][..., None] == np.arange(self.reference.classes)
-            arrays["targets"] = one_hot.astype(self.dtype)
-        shapes = {
-            name: laid_out(tensor.truth, self.layout(name)).shape
-            for name, tensor in self.reference.expected.items()
-        }
-        operation = self.operation
-        if "earlier_dy" in arrays:  # only some of its tensors are judged, but all are computed
-            gradients = {
-                f"grad.{name}": arrays[name].shape
-                for name in operation.differentiable
-                if name in arrays
-            }
-            shapes = {"output": arrays["dy"].shape, **gradients}
-            shapes |= {name: arrays[name].shape for name in operation.state}
-        return Call(
-            operation.name,
-            operation.form,
-            self.dtype,
-            arrays,
-            options,
-            shapes,
-            operation.state,
-            self.steps,
-        )
-
-    def read(self, reply: Tensors) -> Tensors:
-        """The engine's tensors in PyTorch's layouts."""
-        return {
-            name: laid_out(array, self.layout(name), undo=True) for name, array in reply.items()
-        }
-
 
 def _resolved(options: dict[str, Any]) -> dict[str, Any]:
     return {k: options[v.option] if isinstance(v, SameAs) else v for k, v in options.items()}
-
-
-def _described(node: Node) -> dict[str, Any]:
-    inner = {"layers": [_described(child) for child in node.layers]} if node.layers else {}
-    return {"name": node.name, "op": node.op, **node.options, **inner}

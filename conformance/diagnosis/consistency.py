@@ -7,6 +7,7 @@ import numpy as np
 from conformance.draws import generator
 from conformance.engines.base import Engine, EngineError, Unsupported
 from conformance.examine import Observation
+from conformance.handover import from_engine, to_engine
 from conformance.judge import rms
 
 STEPS = (1e-2, 2e-3)  # relative; a slope counts only where both give the same
@@ -55,8 +56,8 @@ def _gap(engine: Engine, observation: Observation, name: str) -> float:
     moves = [
         sign * step * direction for direction in directions for step in STEPS for sign in (1, -1)
     ]
-    replies = engine.run([trial.call({name: (x + move).astype(x.dtype)}) for move in moves])
-    outputs = [trial.read(reply.tensors).get("output", np.empty(0)) for reply in replies]
+    replies = engine.run([to_engine(trial, {name: (x + move).astype(x.dtype)}) for move in moves])
+    outputs = [from_engine(trial, reply.tensors).get("output", np.empty(0)) for reply in replies]
     if any(output.shape != dy.shape or not np.isfinite(output).all() for output in outputs):
         return np.nan
     sums = np.array([np.sum(dy * output, dtype=np.float64) for output in outputs])

@@ -13,6 +13,7 @@ from conformance.diagnosis.evidence import Evidence
 from conformance.diagnosis.formulas import explain
 from conformance.engines.base import Engine, EngineError, Unsupported
 from conformance.examine import Observation
+from conformance.handover import from_engine, to_engine
 from conformance.judge import Tensors, judge, reproduces
 from conformance.results import Culprit
 from conformance.trial import Trial
@@ -27,7 +28,7 @@ def locate(engine: Engine, observation: Observation) -> None:
         return
     pins = {f"pin.{name}": expected[name].truth.astype(trial.dtype) for name in taps}
     try:
-        got = trial.read(engine.run([trial.call(pins)])[0].tensors)
+        got = from_engine(trial, engine.run([to_engine(trial, pins)])[0].tensors)
     except (EngineError, Unsupported):
         return
     wrong = [measure.name for measure in judge(got, expected) if not measure.passed]

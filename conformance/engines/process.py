@@ -3,53 +3,19 @@
 import contextlib
 import os
 import selectors
-import shlex
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from conformance.engines.base import EngineError
-from impl.errors import InputError
 
 TAIL = 4000  # bytes of each stream that are kept for the report
 FLOOD = 256 << 20  # bytes of output in one case, beyond which the process is ended
 POLL = 0.05  # seconds
-
-
-def parse_command(command: str, local: Collection[str] = ()) -> list[str]:
-    """The words of a command, with paths made absolute so that it runs from any folder.
-
-    `local` are file names that belong to the folder in which it will run.
-    """
-    try:
-        words = [command] if os.path.isfile(command) else shlex.split(command)  # noqa: PTH113
-    except ValueError as error:
-        raise InputError(f"cannot read the command {command!r}: {error}") from None
-    if not words:
-        raise InputError("the command is empty")
-    here = os.path.isfile(words[0])  # noqa: PTH113 (unlike Path, it takes a word of any length)
-    program = shutil.which(words[0]) or (shutil.which(f"./{words[0]}") if here else None)
-    if program is None:
-        why = (
-            "it is not executable; compile it, or name its interpreter"
-            if here
-            else "it was not found"
-        )
-        raise InputError(f"cannot run {words[0]}: {why}")
-
-    def anchored(word: str) -> str:
-        is_path = os.path.isfile(word) or ("/" in word and os.path.isdir(word))  # noqa: PTH112, PTH113
-        return (
-            str(Path(word).absolute()) if is_path and os.path.normpath(word) not in local else word
-        )
-
-    return [str(Path(program).absolute()), *map(anchored, words[1:])]
 
 
 class Child:

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from conformance.engines import manifest
 from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
-from conformance.engines.process import Child, parse_command
+from conformance.engines.command import parse_command
+from conformance.engines.process import Child
 
 KEPT = Path(".backcheck")  # failing cases, under the current folder
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from conformance.engines import wire
 from conformance.engines.base import Call, Engine, EngineError, Reply, Signature, read_answer
-from conformance.engines.process import Child, parse_command
+from conformance.engines.command import parse_command
+from conformance.engines.process import Child
 from conformance.judge import Tensors
 from impl.errors import InputError
 

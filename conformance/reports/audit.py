@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance import baseline
 from conformance.audit_run import AuditResults, Outcome
-from conformance.reports import documents, failures, grouping, markdown, tables, terminal
+from conformance.reports import documents, failures, grouping, markdown, markup, tables, terminal
 from conformance.reports.delivery import Delivery
 from conformance.reports.failures import share_text
 from conformance.results import finite_or_none
@@ -53,7 +53,7 @@ def lines(audit: AuditResults) -> Iterator[str]:
 def sections(audit: AuditResults, folder: Path) -> Iterator[str]:
     first, *others = headlines(audit)
     yield "# Audit of the NumPy engine"
-    yield f"{markdown.MARKS['pass' if audit.passed else 'fail']} **{first}.** {'. '.join(others)}."
+    yield f"{markup.MARKS['pass' if audit.passed else 'fail']} **{first}.** {'. '.join(others)}."
     yield (
         "**Fixed** is the engine as it is, with its worst error as a share of the budget; up to 1 "
         "passes. **Put back** is the same check with the bug injected. It is caught only if the "
@@ -63,12 +63,12 @@ def sections(audit: AuditResults, folder: Path) -> Iterator[str]:
     columns = ("The bug", "Its check", "Fixed", "Put back")
     yield "## The 23 items"
     yield "Numbered as in the published audit of the Gekko ML framework."
-    yield markdown.table(
+    yield markup.table(
         ("Item", "Kind", *columns), [[str(o.bug.key), o.bug.kind, *_cells(o)] for o in audit.items]
     )
     yield "## Beyond the audit"
     yield "Bugs reported against other hand-written engines, or found by running them."
-    yield markdown.table(columns, map(_cells, audit.beyond))
+    yield markup.table(columns, map(_cells, audit.beyond))
     yield from markdown.result_sections(audit.results, folder, "audit")
 
 
@@ -76,7 +76,7 @@ def _cells(outcome: Outcome) -> list[str]:
     bug = outcome.bug
     checks = [*bug.cases, *([bug.behaviour.__doc__ or ""] if bug.behaviour else [])]
     fixed = ", ".join(
-        filter(None, [markdown.marked(outcome.verdict), share_text(outcome.share), outcome.detail])
+        filter(None, [markup.marked(outcome.verdict), share_text(outcome.share), outcome.detail])
     )
     found = f"caught in {outcome.where}" if outcome.fault_share else f"caught: {outcome.where}"
     put_back = f"✅ {found}" if outcome.caught else f"❌ missed: {outcome.where}"
@@ -112,7 +112,7 @@ def deliver(audit: AuditResults, delivery: Delivery, new_baseline: Path | None) 
     """Returns the exit status."""
     assert delivery.folder is not None
     report, entries = delivery.folder / "audit.md", document(audit)
-    markdown.write(report, sections(audit, delivery.folder))
+    markup.write(report, sections(audit, delivery.folder))
     written = [report, delivery.json_file]
     if new_baseline:
         baseline.save(new_baseline, entries)

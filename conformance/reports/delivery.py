@@ -32,9 +32,9 @@ class Delivery:
             return not selection or case_id in selection or case_id.partition("/")[0] in selection
 
         if self.folder:
-            from conformance.reports import markdown
+            from conformance.reports import markdown, markup
 
-            markdown.write(self.folder / "check.md", markdown.check_sections(results, self.folder))
+            markup.write(self.folder / "check.md", markdown.check_sections(results, self.folder))
         document = documents.check_document(results)
         passed = self.finish(document, terminal.check_lines(results), selected)
         return 2 if not results.compared and (passed or not self.baseline) else int(not passed)

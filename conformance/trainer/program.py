@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
-from conformance.engines.process import Child, parse_command
+from conformance.engines.command import parse_command
+from conformance.engines.process import Child
 from conformance.engines.program import fresh_kept_folder
 from conformance.trainer.losses import read_losses
 from conformance.trainer.settings import FILES

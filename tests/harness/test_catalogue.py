@@ -11,6 +11,7 @@ from conformance.conventions import CONVENTIONS
 from conformance.engines.builtin import SETTINGS, BuiltinEngine
 from conformance.engines.python import PythonEngine
 from conformance.examine import examine, judged, start_finding
+from conformance.handover import to_engine
 from conformance.judge import measure
 from conformance.runner import check, select
 from conformance.settings import Settings
@@ -64,7 +65,7 @@ def test_every_known_mistake_fails_some_case(op):
 def test_a_relative_error_of_1e_4_in_any_one_gradient_is_caught(op):
     engine, tried = BuiltinEngine(), 0
     for trial in (trial for trial in select(SETTINGS, 0, [op]) if not trial.is_curve):
-        (reply,) = engine.run([trial.call()])
+        (reply,) = engine.run([to_engine(trial)])
         for name, expected in trial.reference.expected.items():
             if name.startswith("grad.") and np.abs(expected.truth).max() > 1e-12:
                 spoilt = replace(

@@ -90,6 +90,56 @@ def test_a_c_adapter_that_goes_astray_is_an_error(example, change, words):
     assert words in result.out
 
 
+MODEL = """
+#include <math.h>
+#include "backcheck.h"
+
+static void sequential(void) { /* Linear(3, 2), Tanh and MSE, on a batch of 4 */
+    const float *x = bc_in("x"), *targets = bc_in("targets");
+    int steps = bc_has("steps") ? bc_option("steps") : 0;
+    float w[6];
+    memcpy(w, bc_in("param.0.weight"), sizeof w);
+    for (int step = 0; step < steps || !step; step++) {
+        float y[8] = {0}, d[8], dw[6] = {0}, *loss = bc_out("loss") + step;
+        for (int i = 0; i < 24; i++) y[i / 3] += x[i / 6 * 3 + i % 3] * w[i % 6];
+        bc_tap(y, "0.output");
+        for (int i = 0; i < 8; i++) y[i] = tanhf(y[i]);
+        bc_tap(y, "1.output");
+        for (int i = 0; i < 8; i++) d[i] = (y[i] - targets[i]) / 4, *loss += 2 * d[i] * d[i];
+        bc_tap(d, "loss.grad.x");
+        for (int i = 0; i < 8; i++) d[i] *= 1 - y[i] * y[i];
+        bc_tap(d, "1.grad.x");
+        for (int i = 0; i < 24; i++) dw[i % 6] += d[i / 3] * x[i / 6 * 3 + i % 3];
+        for (int i = 0; i < 6; i++) w[i] -= bc_option("lr") * dw[i];
+        if (!steps) memcpy(bc_out("grad.0.weight"), dw, sizeof dw);
+        if (bc_has("step%d.0.weight", step + 1)) memcpy(bc_out("step%d.0.weight", step + 1), w, 24);
+    }
+}
+
+int main(int argc, char **argv) {
+    const bc_op op = {"sequential", sequential, "lr"};
+    return bc_main(argc, argv, &op, 1);
+}
+"""
+
+
+def test_a_model_in_c_is_replayed_layer_by_layer(cli, compile_c):
+    layers = "[{op = 'linear', weight = [2, 3]}, {op = 'tanh'}]"
+    Path("backcheck.toml").write_text(
+        f"[sequential]\ninput = [4, 3]\nloss = 'mse'\nlayers = {layers}"
+    )
+    results = []
+    for source in (MODEL, MODEL.replace("1 - y[i] * y[i]", "1 - y[i]")):
+        Path("model.c").write_text(source)
+        compile_c("model.c")
+        results.append(cli("check", "--exec", "./engine"))
+    right, wrong = results
+    assert [(case["verdict"], case["unchecked"]) for case in right.ran] == [("pass", [])] * 2
+    (layer,) = wrong.bad[0]["layers"]
+    assert (layer["layer"], layer["tensor"]) == ("1", "grad.x")
+    assert "the square is missing" in layer["cause"]
+
+
 PROGRAM = """
 import sys, array, pathlib
 for folder in map(pathlib.Path, sys.argv[1:]):

@@ -1,0 +1,69 @@
+"""The [sequential] table: a model of the user's own, as two cases."""
+
+import math
+from typing import Any
+
+from conformance.cases import REQUIRED, Case
+from conformance.catalogue import CATALOGUE
+from conformance.catalogue.models import STEPS, TRAINING
+from conformance.config.values import as_choice, as_table, typed_table
+from conformance.trainer.settings import CHOICES
+from impl.errors import InputError
+from oracle.architectures import Node, parameter_shapes
+
+MAX_VALUES = 5_000_000  # in the input of a user's Sequential, and in its parameters
+LOSSES = [name for name, op in CATALOGUE.items() if op.form == "layer" and not op.output]
+LAYERS = [name for name, op in CATALOGUE.items() if op.layer and op.output and name != "attention"]
+
+
+def sequential_cases(value: Any) -> tuple[Case, ...]:
+    defaults: dict[str, Any] = {
+        "input": [],
+        "layers": [],
+        "loss": "cross_entropy",
+        "steps": STEPS,
+        **TRAINING,
+    }
+    table = defaults | typed_table("sequential", value, defaults, CHOICES | {"loss": LOSSES})
+    table["input"] = _shape("sequential.input", table["input"])
+    table["layers"] = _layers("", table["layers"])
+    sizes = [math.prod(shape) for shape in parameter_shapes(table["layers"]).values()]
+    if not 0 < sum(sizes) <= MAX_VALUES or not 2 <= table["steps"] <= 1000:
+        raise InputError(f"sequential needs 1 to {MAX_VALUES:,} parameters, and 2 to 1,000 steps")
+    return Case("yours", table | {"steps": 0}), Case("yours-curve", table)
+
+
+def _layers(prefix: str, tables: Any) -> list[Node]:
+    if not isinstance(tables, list) or not tables:
+        raise InputError(f"sequential: {prefix}layers must be a list of at least one layer")
+    return [_layer(f"{prefix}{index}", table) for index, table in enumerate(tables)]
+
+
+def _layer(name: str, value: Any) -> Node:
+    label = f"sequential.layers.{name}"
+    table = as_table(label, value)
+    op = as_choice(f"{label}.op", table.pop("op", None), [*LAYERS, "residual"])
+    if op == "residual":
+        inner = typed_table(label, table, {"layers": []}, {})
+        return Node(name, op, layers=tuple(_layers(f"{name}.", inner.get("layers"))))
+    operation = CATALOGUE[op]
+    kinds = {
+        k: d if isinstance(d, int | float) else 1
+        for k, d in operation.options.items()
+        if k != "training"
+    }
+    table = typed_table(label, table, kinds | {array: [] for array in operation.parameters}, {})
+    optional = ["bias"] if op in ("linear", "conv2d") else []
+    for key in [*operation.parameters, *(k for k, d in operation.options.items() if d == REQUIRED)]:
+        if key not in table and key not in optional:
+            raise InputError(f"{label}: {op} needs {key}")
+    shapes = {a: _shape(f"{label}.{a}", table.pop(a)) for a in operation.parameters if a in table}
+    return Node(name, op, shapes, table)
+
+
+def _shape(name: str, sizes: list[Any]) -> tuple[int, ...]:
+    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
+        raise InputError(f"{name} must be a shape such as [4, 784], not {sizes}")
+    if math.prod(sizes) > MAX_VALUES:
+        raise InputError(f"{name} has more than the limit of {MAX_VALUES:,} values")
+    return tuple(sizes)
