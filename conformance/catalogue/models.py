@@ -17,6 +17,7 @@ from oracle import architectures
 from oracle.architectures import Node, conv, linear, norm, residual, self_attention
 
 STEPS = 50
+MAX_ACTIVATIONS = 50_000_000  # values that one step of a user's model may hold
 TRAINING = {"lr": 0.01, "optimizer": "sgd"}
 
 # The reference trainer's model.

@@ -41,7 +41,7 @@ def read_losses(path: Path) -> tuple[np.ndarray, np.ndarray]:
     columns = 2 if numbered and len(rows[0][1]) == 2 else 1
     for number, words in rows if len(rows) > 1 else ():
         if len(words) != columns:
-            hint = "write one loss on each line, with a decimal point and not a comma"
+            hint = "each line should be LOSS or STEP LOSS, with a decimal point and not a comma"
             raise InputError(f"{path.name}, line {number}: it has {len(words)} numbers; {hint}")
     losses = [Decimal(word) for _, words in rows for word in words[columns - 1 :]]
     return np.array([float(loss) for loss in losses]), _last_digits(losses)

@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.cases import case
 from conformance.catalogue import CATALOGUE
-from conformance.catalogue.models import DECODER, STEPS, TRAINING
+from conformance.catalogue.models import DECODER, MAX_ACTIVATIONS, STEPS, TRAINING
 from conformance.settings import Settings
 from conformance.trial import Trial
 from impl.errors import InputError
@@ -73,6 +73,13 @@ def checked(table: Mapping[str, Any]) -> dict[str, Any]:
     _require(
         list(map(len, following)) == list(map(len, values["targets"])),
         "targets must be as many as tokens",
+    )
+    count, length = sum(map(len, following)), len(following[0])
+    per_block = 8 * values["width"] + 2 * values["hidden"] + values["heads"] * length
+    activations = count * (values["vocab"] + values["blocks"] * per_block)
+    _require(
+        activations <= MAX_ACTIVATIONS,
+        f"one step holds more than the limit of {MAX_ACTIVATIONS:,} values",
     )
     return values
 

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from conformance.cache import Answer
+from conformance.catalogue.models import MAX_ACTIVATIONS
 from conformance.judge import SAFETY, Tensors, within_noise
 from conformance.reference import Reference
 from conformance.ties import equal_in_each_plane
 from conformance.trial import Trial
 from conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype
 from impl.errors import InputError
-from oracle.architectures import walk
+from oracle.architectures import Node, walk
 from oracle.evaluate import to_torch
 from oracle.kinks import distance_to_kink
 from oracle.models import Network
@@ -42,9 +44,16 @@ def draw_model(trial: Trial, rng: np.random.Generator) -> tuple[Tensors, int]:
         x = rng.choice(rng.integers(first.shapes["weight"][0], size=9), values["input"])
     else:
         x = rng.normal(size=values["input"])
+    sizes = []
+
+    def count(_: Node, __: Tensor, y: Tensor) -> None:
+        sizes.append(y.numel())
+        if sum(sizes) > MAX_ACTIVATIONS:
+            raise ValueError(f"one step holds more than the limit of {MAX_ACTIVATIONS:,} values")
+
     try:
         tensors = to_torch({"x": x, **weights}, "float64")
-        shape = network(trial).forward(trial.layers, tensors, tensors["x"], None).shape
+        shape = network(trial).forward(trial.layers, tensors, tensors["x"], count).shape
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"the layers of {trial.id} do not fit its input: {error}") from None
     if targets is None and trial.options["loss"] == "cross_entropy":

@@ -43,6 +43,7 @@ def test_settings_as_people_type_them(text):
         ("[trainer]\nwidth = 30", "multiple of heads"),
         ("[trainer]\nwidth = 1000000", "limit"),
         ("[trainer]\nblocks = 1000000000", "limit"),
+        ("[trainer]\ncontext = 8000\nvocab = 9000", "one step holds more"),
         ("[trainer]\ntokens = [1, 255]", "targets must be whole numbers"),
         ("[trainer]\nlosses_file = '../x'", "inside the program's working folder"),
         ("[trainer]\nbeta1 = 0.5", "not an option of sgd"),
@@ -51,7 +52,7 @@ def test_settings_as_people_type_them(text):
         (LINEAR.replace("4, 3", "99999, 99999") + "]", "limit"),
         ("#" * (2 << 20), "limit"),
     ],
-    ids=range(17),
+    ids=lambda text: str(text)[:30],
 )
 def test_a_mistake_is_named(text, words):
     with pytest.raises(InputError, match=f"backcheck.toml.*{words}"):
