@@ -41,4 +41,5 @@ $(READY): pyproject.toml constraints.txt
 	@echo "Setting up .venv; PyTorch makes this take a minute or two"
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) ".[dev]"
+	$(BIN)/python -m compileall -q audit backcheck conformance impl oracle -x starters
 	touch $@

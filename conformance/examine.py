@@ -22,7 +22,7 @@ class Observation:
     finding: Finding
     got: Tensors = field(default_factory=dict)
     hung: bool = False
-    last_digit: float = 0.0  # of the losses, where they came as text
+    last_digit: float = 0.0  # of the first loss, where the losses came as text
 
 
 def calls_for(trial: Trial) -> list[Call]:
@@ -117,7 +117,7 @@ def judged(trial: Trial, finding: Finding, replies: list[Reply]) -> Observation:
     loss = expected.get("loss")
     if trial.is_curve and loss and "loss" in got and got["loss"].shape == loss.truth.shape:
         finding.curve = np.stack([got["loss"], loss.truth, loss.max_budget], axis=1).tolist()
-    last_digit = float(np.median(replies[0].precision.get("loss", 0.0)))
+    last_digit = float(np.ravel(replies[0].precision.get("loss", 0.0))[0])
     return Observation(trial, finding, got, last_digit=last_digit)
 
 

@@ -106,7 +106,7 @@ def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evide
             factor * evidence.truth, evidence.wrong, evidence.expected[evidence.tensor]
         )
 
-    median = float(np.median([factor for _, factor in scaled]))
+    median = sorted(factor for _, factor in scaled)[len(scaled) // 2]
     if all(holds(evidence, -1) for evidence, _ in scaled):
         return "the sign is flipped"
     constant = f"{FACTOR}: {_times(median)}" if all(holds(e, median) for e, _ in scaled) else None
