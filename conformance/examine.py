@@ -1,5 +1,6 @@
 """Gives one case to an engine, and judges the answer."""
 
+import contextlib
 import math
 from dataclasses import dataclass, field
 
@@ -67,6 +68,13 @@ def examine(engine: Engine, trial: Trial) -> Observation:
             finding.verdict, finding.message, finding.output = "error", str(error), error.output
         return Observation(trial, finding, hung=error.hung)
     return judged(trial, finding, replies)
+
+
+def keep_for_replay(engine: Engine, observation: Observation) -> None:
+    trial, finding = observation.trial, observation.finding
+    if finding.bad and not trial.reference.flaw:
+        with contextlib.suppress(OSError):  # a parallel run may be keeping the same case
+            finding.replay = engine.keep(trial.id, calls_for(trial))
 
 
 def start_finding(trial: Trial) -> Finding:

@@ -1,13 +1,12 @@
 """Takes an engine through the catalogue."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from conformance.catalogue import CATALOGUE
 from conformance.diagnosis import diagnose
 from conformance.engines.base import Engine, EngineError, Signature
-from conformance.examine import Observation, calls_for, examine, turned_away
+from conformance.examine import Observation, examine, keep_for_replay, turned_away
 from conformance.results import Finding, Results
 from conformance.settings import Settings
 from conformance.spelling import nearest, suggestion
@@ -88,10 +87,7 @@ def _check_operation(
     if signature and any(observation.finding.bad for observation in observations):
         diagnose(engine, observations, signature, suspected)
     for observation in observations:
-        if observation.finding.bad and not observation.trial.reference.flaw:
-            with contextlib.suppress(OSError):  # a parallel run may be keeping the same case
-                calls = calls_for(observation.trial)
-                observation.finding.replay = engine.keep(observation.trial.id, calls)
+        keep_for_replay(engine, observation)
     return findings
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance import config
 from conformance.diagnosis.curves import explain_whole_model
-from conformance.examine import Observation, calls_for, examine
+from conformance.examine import Observation, examine, keep_for_replay
 from conformance.results import Results
 from conformance.runner import Progress
 from conformance.trainer.program import TrainerEngine
@@ -46,8 +46,7 @@ def check_trainer(
             finding.message = (
                 "the losses have too few digits to tell right from wrong; write 6 decimals"
             )
-        if finding.bad and not observation.trial.reference.flaw:
-            finding.replay = engine.keep(finding.id, calls_for(observation.trial))
+        keep_for_replay(engine, observation)
     findings = [observation.finding for observation in observations]
     notes = [f"unverified: {gap}" for gap in _unverified(observations)]
     repeat = shlex.join(
