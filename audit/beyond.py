@@ -1,10 +1,10 @@
 """Further bugs, reported against public hand-written engines or found by running them."""
 
-from audit.behaviour import data, initializers, persistence, training
-from audit.faults import activations, attention, dense, losses, norms, optimizers, windows
-from audit.faults import data as data_faults
-from audit.faults import training as training_faults
-from audit.records import Bug
+from backcheck.audit.behaviour import data, initializers, persistence, training
+from backcheck.audit.faults import activations, attention, dense, losses, norms, optimizers, windows
+from backcheck.audit.faults import data as data_faults
+from backcheck.audit.faults import training as training_faults
+from backcheck.audit.records import Bug
 
 BEYOND = [
     Bug(

@@ -1,10 +1,10 @@
 """The 23 items of the published audit of the Gekko ML framework, under its numbers."""
 
-from audit.behaviour import data, initializers, packaging, persistence, training
-from audit.faults import activations, dense, losses, norms, optimizers, windows
-from audit.faults import data as data_faults
-from audit.faults import training as training_faults
-from audit.records import Bug
+from backcheck.audit.behaviour import data, initializers, packaging, persistence, training
+from backcheck.audit.faults import activations, dense, losses, norms, optimizers, windows
+from backcheck.audit.faults import data as data_faults
+from backcheck.audit.faults import training as training_faults
+from backcheck.audit.records import Bug
 
 ITEMS = [
     Bug(

@@ -13,13 +13,13 @@ from backcheck import cli
 
 
 def serve(config_file: Path) -> None:
-    from conformance import config
-    from conformance.engines.choice import open_engine
-    from conformance.reports import failures, grouping
-    from conformance.results import Results
-    from conformance.runner import check, offered, select
-    from impl.errors import InputError
-    from impl.terminal import plain
+    from backcheck.common.errors import InputError
+    from backcheck.common.terminal import plain
+    from backcheck.conformance import config
+    from backcheck.conformance.engines.choice import open_engine
+    from backcheck.conformance.reports import failures, grouping
+    from backcheck.conformance.results import Results
+    from backcheck.conformance.runner import check, offered, select
 
     table = config.PYTEST | dict(config.load(config_file).pytest)
     if bool(table["adapter"]) == bool(table["exec"]):
@@ -53,9 +53,8 @@ def send(message: Any) -> None:
 
 
 def main() -> None:
-    cli.prefer_own_packages()
     cli.unwind_on_signals()
-    from impl.errors import InputError
+    from backcheck.common.errors import InputError
 
     try:
         serve(Path(sys.argv[1]))

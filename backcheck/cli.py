@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 
 COMMANDS = (
     "audit",
@@ -51,11 +50,6 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def prefer_own_packages() -> None:
-    """A user's `impl` or `oracle`, in this folder or on PYTHONPATH, must not stand in for ours."""
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-
 def unwind_on_signals() -> None:
     """Being told to stop acts like Ctrl-C: engines are ended, and no file is half written."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
@@ -64,7 +58,7 @@ def unwind_on_signals() -> None:
 
 
 def error_lines(error: Exception) -> list[str]:
-    from impl.terminal import plain
+    from backcheck.common.terminal import plain
 
     message = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
     if isinstance(error, OSError) and error.filename:
@@ -74,7 +68,6 @@ def error_lines(error: Exception) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    prefer_own_packages()
     args = build_parser().parse_args(argv)
     unwind_on_signals()
     try:
@@ -85,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.errors import InputError
+    from backcheck.common.errors import InputError
 
     try:
         status = int(args.run(args))

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from tabulate import tabulate
 
-from impl.files import write_atomically
+from backcheck.common.files import write_atomically
 
 Results = dict[str, list[dict[str, Any]]]
 RESULTS = pytest.StashKey[Results]()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-import impl
+from backcheck import impl
 from benchmarks.timing import seconds
 from benchmarks.workloads import Workload
 

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-import impl
+from backcheck import impl
+from backcheck.impl.step import Batch
 from benchmarks.workloads import LEARNING_RATES, Step, Workload
-from impl.step import Batch
 
 
 class Residual(nn.Sequential):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-import impl
+from backcheck import impl
 from benchmarks.peers import translate
 from benchmarks.timing import alternate
 

@@ -7,8 +7,8 @@ from itertools import cycle
 
 import numpy as np
 
-import impl
-from impl.step import Batch
+from backcheck import impl
+from backcheck.impl.step import Batch
 
 Step = Callable[[], float]  # trains on the next batch and returns the loss
 LEARNING_RATES = {"SGD": 0.01, "Adam": 1e-3}

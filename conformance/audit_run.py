@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from audit import BEYOND, ITEMS
-from audit.records import Broken, Bug
-from conformance.engines.builtin import SETTINGS, BuiltinEngine
-from conformance.results import Finding, Results, Verdict, place
-from conformance.runner import Progress, check, select
-from conformance.trial import Trial
+from backcheck.audit import BEYOND, ITEMS
+from backcheck.audit.records import Broken, Bug
+from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
+from backcheck.conformance.results import Finding, Results, Verdict, place
+from backcheck.conformance.runner import Progress, check, select
+from backcheck.conformance.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from conformance.reports.documents import FORMAT, require_replaceable
-from conformance.results import BAD, Verdict
-from conformance.text_files import read_text
-from impl.errors import InputError
-from impl.files import write_atomically
+from backcheck.common.errors import InputError
+from backcheck.common.files import write_atomically
+from backcheck.common.text_files import read_text
+from backcheck.conformance.reports.documents import FORMAT, require_replaceable
+from backcheck.conformance.results import BAD, Verdict
 
 MAX_BYTES = 16 << 20
 

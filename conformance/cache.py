@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-import conformance
-import oracle
-from conformance.engines import wire
-from conformance.judge import Tensors
+from backcheck import conformance, oracle
+from backcheck.conformance.engines import wire
+from backcheck.conformance.judge import Tensors
 
 LIMIT = 512 << 20  # bytes; beyond it, the entries that were used longest ago are removed
 CHECK_EVERY = 32 << 20  # bytes written between two looks at the size
@@ -38,7 +37,9 @@ def ask(question: str, *arguments: Any) -> Answer:
                 path.touch()
             return wire.unpack(data[4:])
     module, function = question.split(".")
-    answer = getattr(importlib.import_module(f"conformance.truth.{module}"), function)(*arguments)
+    answer = getattr(importlib.import_module(f"backcheck.conformance.truth.{module}"), function)(
+        *arguments
+    )
     data = wire.pack(*answer)
     with contextlib.suppress(OSError):  # a folder that cannot be written only costs time
         _store(path, _checksum(key, data) + data)

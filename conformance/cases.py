@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.draws import Draw, Shape, normal
-from oracle.architectures import Node
+from backcheck.conformance.draws import Draw, Shape, normal
+from backcheck.oracle.architectures import Node
 
 # How an adapter's function is called, and so how it is judged.
 Form = Literal["layer", "function", "optimizer", "dropout", "model"]

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.engines.base import Call
-from conformance.handover import to_engine
-from conformance.judge import Expected, Measure, Tensors, judge, reproduces, within_noise
-from conformance.trial import Trial
+from backcheck.conformance.engines.base import Call
+from backcheck.conformance.handover import to_engine
+from backcheck.conformance.judge import Expected, Measure, Tensors, judge, reproduces, within_noise
+from backcheck.conformance.trial import Trial
 
 SIGMAS = 6.5  # a right engine strays further in fewer than one of 10^10 statistics
 AT_ZEROS = "drop rate of the gradient where x is 0"

@@ -6,13 +6,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from conformance import dropout
-from conformance.engines.base import Call, Engine, EngineError, Reply, Signature, Unsupported
-from conformance.handover import from_engine, to_engine
-from conformance.judge import Expected, Measure, Tensors, judge, reproduces
-from conformance.results import Finding
-from conformance.spelling import suggestion
-from conformance.trial import Trial
+from backcheck.common.spelling import suggestion
+from backcheck.conformance import dropout
+from backcheck.conformance.engines.base import (
+    Call,
+    Engine,
+    EngineError,
+    Reply,
+    Signature,
+    Unsupported,
+)
+from backcheck.conformance.handover import from_engine, to_engine
+from backcheck.conformance.judge import Expected, Measure, Tensors, judge, reproduces
+from backcheck.conformance.results import Finding
+from backcheck.conformance.trial import Trial
 
 
 @dataclass

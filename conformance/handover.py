@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import laid_out
-from conformance.engines.base import Call
-from conformance.judge import Tensors
-from conformance.trial import Trial
-from oracle.architectures import Node
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import laid_out
+from backcheck.conformance.engines.base import Call
+from backcheck.conformance.judge import Tensors
+from backcheck.conformance.trial import Trial
+from backcheck.oracle.architectures import Node
 
 
 def to_engine(trial: Trial, extra: Tensors | None = None, **changed: Any) -> Call:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformance.ties import pooled
+from backcheck.conformance.ties import pooled
 
 Tensors = dict[str, np.ndarray]
 

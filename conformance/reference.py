@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from conformance.judge import Expected, Tensors
+from backcheck.conformance.judge import Expected, Tensors
 
 
 @dataclass(frozen=True)

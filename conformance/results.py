@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.conventions import CONVENTIONS, toml_line
-from conformance.judge import Measure
+from backcheck.conformance.conventions import CONVENTIONS, toml_line
+from backcheck.conformance.judge import Measure
 
 Verdict = Literal["pass", "fail", "error", "unsupported"]
 BAD = ("fail", "error")

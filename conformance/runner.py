@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from conformance.catalogue import CATALOGUE
-from conformance.diagnosis import diagnose
-from conformance.engines.base import Engine, EngineError, Signature
-from conformance.examine import Observation, examine, keep_for_replay, turned_away
-from conformance.results import Finding, Results
-from conformance.settings import Settings
-from conformance.spelling import nearest, suggestion
-from conformance.trial import Trial
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.common.spelling import nearest, suggestion
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.diagnosis import diagnose
+from backcheck.conformance.engines.base import Engine, EngineError, Signature
+from backcheck.conformance.examine import Observation, examine, keep_for_replay, turned_away
+from backcheck.conformance.results import Finding, Results
+from backcheck.conformance.settings import Settings
+from backcheck.conformance.trial import Trial
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
 

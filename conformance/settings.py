@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from conformance.cases import Case
-from conformance.conventions import CONVENTIONS
+from backcheck.conformance.cases import Case
+from backcheck.conformance.conventions import CONVENTIONS
 
 
 @dataclass(frozen=True)

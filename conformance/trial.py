@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from conformance import cache
-from conformance.cases import REQUIRED, Case, Operation, SameAs
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS, EVERYWHERE
-from conformance.reference import Reference
-from conformance.settings import Settings
-from oracle.architectures import Node, walk
+from backcheck.conformance import cache
+from backcheck.conformance.cases import REQUIRED, Case, Operation, SameAs
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import CONVENTIONS, EVERYWHERE
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.settings import Settings
+from backcheck.oracle.architectures import Node, walk
 
 # The module of `conformance.truth` for each form of operation.
 TRUTH = {

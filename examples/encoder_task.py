@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 
-from impl import Accuracy, Adam, BCEWithLogits, Encoder, TrainStep, warmup_cosine
+from backcheck.impl import Accuracy, Adam, BCEWithLogits, Encoder, TrainStep, warmup_cosine
 
 LENGTH, WIDTH = 5, 8
 SAMPLES, BATCH_SIZE, STEPS = 500, 100, 2000

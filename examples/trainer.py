@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-import impl
+from backcheck import impl
 
 model, shadow = impl.Decoder(), impl.Decoder()
 impl.load_weights_bin(model, "weights.bin")

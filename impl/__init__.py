@@ -1,30 +1,34 @@
 """A neural network engine in NumPy, with every backward pass written by hand."""
 
-from impl.errors import InputError
-from impl.initializers import glorot, he
-from impl.layers.activations import GELU, ReLU, Sigmoid, Softmax, Tanh
-from impl.layers.attention import Attention, MultiHeadAttention
-from impl.layers.base import Layer
-from impl.layers.cache import KeyValueCache
-from impl.layers.containers import Residual, Sequential
-from impl.layers.conv import Conv2D
-from impl.layers.dropout import Dropout
-from impl.layers.embedding import Embedding
-from impl.layers.linear import Linear
-from impl.layers.norms import BatchNorm, LayerNorm, RMSNorm
-from impl.layers.pooling import AvgPool, Flatten, MaxPool, MeanPool
-from impl.layers.positions import LearnedPositions, SinusoidalPositions, sinusoidal_positions
-from impl.losses import MAE, MSE, BCEWithLogits, CrossEntropy, Loss
-from impl.lsuv import lsuv
-from impl.metrics import Accuracy
-from impl.models.classifiers import cnn, mlp
-from impl.models.decoder import Decoder, DecoderConfig
-from impl.models.encoder import Encoder
-from impl.optimizers import SGD, Adam, AdamW, Optimizer, clip_grad_norm
-from impl.parameter import Parameter
-from impl.schedule import warmup_cosine
-from impl.step import TrainStep
-from impl.weights_bin import load_weights_bin, save_weights_bin
+from backcheck.common.errors import InputError
+from backcheck.impl.initializers import glorot, he
+from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, Softmax, Tanh
+from backcheck.impl.layers.attention import Attention, MultiHeadAttention
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.cache import KeyValueCache
+from backcheck.impl.layers.containers import Residual, Sequential
+from backcheck.impl.layers.conv import Conv2D
+from backcheck.impl.layers.dropout import Dropout
+from backcheck.impl.layers.embedding import Embedding
+from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.norms import BatchNorm, LayerNorm, RMSNorm
+from backcheck.impl.layers.pooling import AvgPool, Flatten, MaxPool, MeanPool
+from backcheck.impl.layers.positions import (
+    LearnedPositions,
+    SinusoidalPositions,
+    sinusoidal_positions,
+)
+from backcheck.impl.losses import MAE, MSE, BCEWithLogits, CrossEntropy, Loss
+from backcheck.impl.lsuv import lsuv
+from backcheck.impl.metrics import Accuracy
+from backcheck.impl.models.classifiers import cnn, mlp
+from backcheck.impl.models.decoder import Decoder, DecoderConfig
+from backcheck.impl.models.encoder import Encoder
+from backcheck.impl.optimizers import SGD, Adam, AdamW, Optimizer, clip_grad_norm
+from backcheck.impl.parameter import Parameter
+from backcheck.impl.schedule import warmup_cosine
+from backcheck.impl.step import TrainStep
+from backcheck.impl.weights_bin import load_weights_bin, save_weights_bin
 
 __all__ = [
     "GELU",

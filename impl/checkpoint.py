@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from impl import Layer, Optimizer
-from impl.errors import InputError
-from impl.files import write_atomically
+from backcheck.common.errors import InputError
+from backcheck.common.files import write_atomically
+from backcheck.impl import Layer, Optimizer
 
 FORMAT = 1
 HEADER_KEY = "backcheck"

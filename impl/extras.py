@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from impl.errors import InputError
+from backcheck.common.errors import InputError
 
 
 def import_extra(package: str, feature: str) -> ModuleType:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from impl.arrays import Array
+from backcheck.impl.arrays import Array
 
 Shape = tuple[int, ...]
 Initializer = Callable[[Shape, np.random.Generator], Array]

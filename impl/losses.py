@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from impl.arrays import Array, as_rows, check_indices
-from impl.layers.activations import sigmoid
+from backcheck.impl.arrays import Array, as_rows, check_indices
+from backcheck.impl.layers.activations import sigmoid
 
 
 class Loss(ABC):

@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.initializers import orthogonal
-from impl.layers.base import Layer
-from impl.layers.conv import Conv2D
-from impl.layers.linear import Linear
+from backcheck.impl.arrays import Array
+from backcheck.impl.initializers import orthogonal
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.conv import Conv2D
+from backcheck.impl.layers.linear import Linear
 
 
 def lsuv(model: Layer, x: Array, rng: np.random.Generator) -> None:

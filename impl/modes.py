@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from impl import Layer
+from backcheck.impl import Layer
 
 
 @contextmanager

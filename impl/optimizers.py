@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.parameter import Parameter, ParameterPack
-from impl.state import copy_state
+from backcheck.impl.arrays import Array
+from backcheck.impl.parameter import Parameter, ParameterPack
+from backcheck.impl.state import copy_state
 
 BLOCK = 1 << 16  # elements updated at a time, so that a formula's passes stay in the cache
 FLUSH_EVERY = 32  # steps

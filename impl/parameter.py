@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from impl.arrays import Array
+from backcheck.impl.arrays import Array
 
 
 class Parameter:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from impl import Decoder, DecoderConfig
-from impl.checkpoint import Tensors, read_safetensors
-from impl.data.text_file import open_text
-from impl.errors import InputError
-from impl.extras import import_extra
-from impl.tokenizer import BpeTokenizer
+from backcheck.common.errors import InputError
+from backcheck.impl import Decoder, DecoderConfig
+from backcheck.impl.checkpoint import Tensors, read_safetensors
+from backcheck.impl.data.text_file import open_text
+from backcheck.impl.extras import import_extra
+from backcheck.impl.tokenizer import BpeTokenizer
 
 LAYER_NAMES = {
     "wte": "embedding",

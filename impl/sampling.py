@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from impl import Decoder, Softmax
-from impl.errors import InputError
-from impl.modes import eval_mode
+from backcheck.common.errors import InputError
+from backcheck.impl import Decoder, Softmax
+from backcheck.impl.modes import eval_mode
 
 
 def next_token_probabilities(

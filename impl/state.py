@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.arrays import Array
 
 
 def copy_state(source: Mapping[str, Array], target: Mapping[str, Array]) -> None:

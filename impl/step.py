@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from impl.arrays import Array, as_rows
-from impl.layers.base import Layer
-from impl.layers.containers import Sequential
-from impl.layers.conv import Conv2D
-from impl.layers.linear import Linear
-from impl.layers.norms import BatchNorm
-from impl.losses import Loss
-from impl.optimizers import Optimizer, clip_grad_norm
-from impl.threads import Team, thread_count
+from backcheck.impl.arrays import Array, as_rows
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.containers import Sequential
+from backcheck.impl.layers.conv import Conv2D
+from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.norms import BatchNorm
+from backcheck.impl.losses import Loss
+from backcheck.impl.optimizers import Optimizer, clip_grad_norm
+from backcheck.impl.threads import Team, thread_count
 
 Batch = tuple[Array, Array]
 
@@ -109,7 +109,7 @@ def _backward_without_dx(layer: Layer, dy: Array) -> None:
 def _is_stock(part: Layer | Loss) -> bool:
     """Whether it is this engine's own code, neither subclassed elsewhere nor wrapped."""
     wrapped = "forward" in vars(part) or "backward" in vars(part)
-    return type(part).__module__.startswith("impl.") and not wrapped
+    return type(part).__module__.startswith("backcheck.impl.") and not wrapped
 
 
 def _keep_freed_memory() -> None:

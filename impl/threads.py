@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.layers.base import Layer
-from impl.layers.dropout import Dropout
-from impl.losses import Loss
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.dropout import Dropout
+from backcheck.impl.losses import Loss
+from backcheck.impl.parameter import Parameter
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from impl.errors import InputError
-from impl.extras import import_extra
+from backcheck.common.errors import InputError
+from backcheck.impl.extras import import_extra
 
 
 class CharTokenizer:

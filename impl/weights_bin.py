@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.errors import InputError
-from impl.files import write_atomically
-from impl.models.decoder import Decoder
+from backcheck.common.errors import InputError
+from backcheck.common.files import write_atomically
+from backcheck.impl.arrays import Array
+from backcheck.impl.models.decoder import Decoder
 
 STORED = np.dtype("<f4")
 BLOCK_ORDER = (

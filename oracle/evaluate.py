@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle import operations
+from backcheck.oracle import operations
 
 Arrays = dict[str, np.ndarray]
 Function = Callable[..., Any]

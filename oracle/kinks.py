@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oracle.architectures import Node
+from backcheck.oracle.architectures import Node
 
 KINKED = ("relu", "max_pool2d")
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle.architectures import Node, parameter_shapes
-from oracle.evaluate import Arrays, Function, stock, to_numpy, to_torch
-from oracle.optimizers import build_optimizer
+from backcheck.oracle.architectures import Node, parameter_shapes
+from backcheck.oracle.evaluate import Arrays, Function, stock, to_numpy, to_torch
+from backcheck.oracle.optimizers import build_optimizer
 
 Watch = Callable[[Node, Tensor, Tensor], None]  # sees each layer, its input and its output
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from oracle.evaluate import Arrays
-from oracle.sequential_sums import SequentialSums
+from backcheck.oracle.evaluate import Arrays
+from backcheck.oracle.sequential_sums import SequentialSums
 
 
 def nudged(arrays: Arrays, rng: np.random.Generator) -> Arrays:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle.evaluate import Arrays, to_numpy, to_torch
+from backcheck.oracle.evaluate import Arrays, to_numpy, to_torch
 
 
 def build_optimizer(

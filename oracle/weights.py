@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from oracle.architectures import Node, parameter_shapes, walk
+from backcheck.oracle.architectures import Node, parameter_shapes, walk
 
 # name: what it is, and what it is there to expose
 STYLES = {

@@ -2,8 +2,8 @@
 
 import pytest
 
-from audit import BEYOND, ITEMS
-from conformance.audit_run import audit_one
+from backcheck.audit import BEYOND, ITEMS
+from backcheck.conformance.audit_run import audit_one
 
 
 def require_fixed_and_caught(bug):

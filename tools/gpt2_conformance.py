@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from transformers import GPT2LMHeadModel
 
-import impl
-from conformance.judge import Tensors, judge, resolution, within_noise
-from impl.pretrained import gpt2_state, load_gpt2
-from impl.sampling import generate
-from oracle.evaluate import stock, to_numpy, to_torch
-from oracle.noise import noise_runs
+from backcheck import impl
+from backcheck.conformance.judge import Tensors, judge, resolution, within_noise
+from backcheck.impl.pretrained import gpt2_state, load_gpt2
+from backcheck.impl.sampling import generate
+from backcheck.oracle.evaluate import stock, to_numpy, to_torch
+from backcheck.oracle.noise import noise_runs
 
 TEXT = "The loss goes down, and the gradient is wrong, and the loss goes down"  # tokens repeat
 NEW_TOKENS = 40

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-import impl.data
-from audit.records import require
+from backcheck.audit.records import require
+from backcheck.impl import data
 
 
 def _samples(count: int, features: int = 3) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +23,7 @@ def batches_are_slices() -> None:
     x, y = _samples(23)
     orders = []
     for rng in (None, *[np.random.default_rng(0)] * 2):
-        epoch = list(impl.data.batches(x, y, 5, rng))
+        epoch = list(data.batches(x, y, 5, rng))
         largest = max(len(inputs) for inputs, _ in epoch)
         require(largest == 5, "slices", f"a batch has {largest} samples where 5 were asked for")
         inputs, targets = (np.concatenate(part) for part in zip(*epoch, strict=True))
@@ -40,7 +40,7 @@ def batches_are_slices() -> None:
 def batch_count_follows_rows() -> None:
     """the number of batches is rows / batch size, rounded up, whatever the number of features"""
     for rows, features in itertools.product((20, 23, 3), (1, 7)):
-        count = sum(1 for _ in impl.data.batches(*_samples(rows, features), 5))
+        count = sum(1 for _ in data.batches(*_samples(rows, features), 5))
         require(
             count == -(-rows // 5),
             "count",
@@ -57,7 +57,7 @@ def memory_does_not_grow() -> None:
         try:
             tracemalloc.reset_peak()
             before = tracemalloc.get_traced_memory()[0]
-            for _ in impl.data.batches(x, y, 8, np.random.default_rng(0)):
+            for _ in data.batches(x, y, 8, np.random.default_rng(0)):
                 pass
             peaks.append(tracemalloc.get_traced_memory()[1] - before)
         finally:
@@ -66,13 +66,13 @@ def memory_does_not_grow() -> None:
 
 
 def _read_back(images: np.ndarray, gzipped: bool) -> np.ndarray:
-    data = (
+    stored = (
         struct.pack(f">HBB{images.ndim}I", 0, 0x08, images.ndim, *images.shape) + images.tobytes()
     )
     with tempfile.TemporaryDirectory(prefix="backcheck-") as folder:
         path = Path(folder) / "images-idx3-ubyte"
-        path.write_bytes(gzip.compress(data) if gzipped else data)
-        return impl.data.read_idx(path)
+        path.write_bytes(gzip.compress(stored) if gzipped else stored)
+        return data.read_idx(path)
 
 
 def idx_files_load() -> None:
@@ -84,9 +84,9 @@ def idx_files_load() -> None:
             "pixels",
             "the pixels differ from the file's",
         )
-    scaled = impl.data.normalize(np.array([0, 51, 255], np.uint8))
+    scaled = data.normalize(np.array([0, 51, 255], np.uint8))
     require(np.allclose(scaled, [0, 0.2, 1]), "scale", f"0, 51 and 255 are scaled to {scaled}")
-    (x, y), (held_x, held_y) = impl.data.split(*_samples(50), 0.2, np.random.default_rng(0))
+    (x, y), (held_x, held_y) = data.split(*_samples(50), 0.2, np.random.default_rng(0))
     require(
         len(held_y) == 10 and sorted([*y, *held_y]) == list(range(50)),
         "split",
@@ -113,7 +113,7 @@ def csv_header_is_no_sample() -> None:
         path = Path(folder) / "images.csv"
         for header in ("", "label,a,b,c,d\n"):
             path.write_text(header + "7,0,1,2,255\n3,9,8,7,6\n")
-            images, labels = impl.data.read_csv(path)
+            images, labels = data.read_csv(path)
             require(list(labels) == [7, 3], "rows", f"two samples are read as {len(labels)}")
             require(
                 images.tolist() == [[0, 1, 2, 255], [9, 8, 7, 6]], "pixels", "the pixels differ"

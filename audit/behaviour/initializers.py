@@ -1,7 +1,7 @@
 import numpy as np
 
-import impl
-from audit.records import require
+from backcheck import impl
+from backcheck.audit.records import require
 
 SHAPES = ((200, 300), (48, 32, 3, 5))
 

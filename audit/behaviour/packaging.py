@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from audit.records import require
+from backcheck.audit.records import require
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = ("audit", "backcheck", "conformance", "impl", "oracle")

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-import impl
-import impl.checkpoint
-from audit.behaviour.training import small_models
-from audit.records import require
+from backcheck import impl
+from backcheck.audit.behaviour.training import small_models
+from backcheck.audit.records import require
+from backcheck.impl import checkpoint
 
 
 def _restored() -> Iterator[tuple[impl.TrainStep, impl.TrainStep, np.ndarray, np.ndarray]]:
@@ -23,8 +23,8 @@ def _restored() -> Iterator[tuple[impl.TrainStep, impl.TrainStep, np.ndarray, np
             trained(x, targets)
         with tempfile.TemporaryDirectory(prefix="backcheck-") as folder:
             path = Path(folder) / "model.safetensors"
-            impl.checkpoint.save_checkpoint(path, model, trained.optimizer)
-            impl.checkpoint.load_checkpoint(path, fresh, loaded.optimizer)
+            checkpoint.save_checkpoint(path, model, trained.optimizer)
+            checkpoint.load_checkpoint(path, fresh, loaded.optimizer)
         yield trained, loaded, x, targets
 
 

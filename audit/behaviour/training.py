@@ -3,10 +3,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-import impl.data
-import impl.training
-from audit.records import raises, require
+from backcheck import impl
+from backcheck.audit.records import raises, require
+from backcheck.impl import data, training
 
 ROUNDING = 1e-10  # two orders of summing in float64 differ by far less, and any bug by far more
 
@@ -16,7 +15,7 @@ def small_models(
 ) -> Iterator[tuple[impl.Layer, impl.Loss, np.ndarray, np.ndarray]]:
     """Each of the four models, with its loss and a batch."""
     images, labels = (
-        impl.data.normalize(rng.integers(256, size=(6, 1, 16, 16), dtype=np.uint8)),
+        data.normalize(rng.integers(256, size=(6, 1, 16, 16), dtype=np.uint8)),
         np.arange(6),
     )
     yield impl.mlp([256, 12, 10], rng=rng), impl.CrossEntropy(), images.reshape(6, -1), labels
@@ -121,7 +120,7 @@ def partial_batch_counts_less() -> None:
         rng.normal(size=(8, 4)),
         rng.normal(size=(8, 2)),
     )
-    mean = impl.training.evaluate(model, impl.MSE(), impl.data.batches(x, y, 5))
+    mean = training.evaluate(model, impl.MSE(), data.batches(x, y, 5))
     whole = np.mean((model.forward(x) - y) ** 2)
     require(
         abs(mean - whole) < ROUNDING,

@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from audit.faults.tools import Array, Right
-from audit.records import instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right
+from backcheck.audit.records import instead_of
 
 
 @instead_of(impl.Attention, "forward")

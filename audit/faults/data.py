@@ -6,41 +6,40 @@ from typing import Any
 
 import numpy as np
 
-import impl
-import impl.checkpoint
-import impl.data
-from audit.behaviour import packaging
-from audit.faults.tools import Array, Right
-from audit.records import instead_of
+from backcheck import impl
+from backcheck.audit.behaviour import packaging
+from backcheck.audit.faults.tools import Array, Right
+from backcheck.audit.records import instead_of
+from backcheck.impl import checkpoint, data
 
 
-@instead_of(impl.data, "batches")
+@instead_of(data, "batches")
 def whole_set_each_time(right: Right, x: Array, y: Array, *options: Any) -> Iterator[Any]:
     return ((x, y) for _ in right(x, y, *options))
 
 
-@instead_of(impl.data, "batches")
+@instead_of(data, "batches")
 def starts_count_elements(_: Right, x: Array, y: Array, size: int) -> Iterator[Any]:
     return ((x[start : start + size], y[start : start + size]) for start in range(0, x.size, size))
 
 
-@instead_of(impl.data, "batches")
+@instead_of(data, "batches")
 def all_batches_up_front(right: Right, *arguments: Any) -> list[Any]:
     return list(right(*arguments))
 
 
-@instead_of(impl.data, "read_idx")
+@instead_of(data, "read_idx")
 def images_transposed(right: Right, path: Path) -> Any:
     return right(path).swapaxes(1, 2)
 
 
-@instead_of(impl.data, "read_idx")
+@instead_of(data, "read_idx")
 def signed_bytes(right: Right, path: Path) -> Array:
     values = right(path).astype(int)
     return np.where(values >= 128, 384 - values, values)
 
 
-@instead_of(impl.data, "read_csv")
+@instead_of(data, "read_csv")
 def header_as_sample(right: Right, path: Path) -> Any:
     images, labels = right(path)
     if path.read_text()[0].isdigit():
@@ -48,12 +47,12 @@ def header_as_sample(right: Right, path: Path) -> Any:
     return np.insert(images, 0, 0, axis=0), np.insert(labels, 0, 0)
 
 
-@instead_of(impl.data, "normalize")
+@instead_of(data, "normalize")
 def double_precision(_: Right, images: Array) -> Array:
     return images / 255
 
 
-@instead_of(impl.checkpoint, "load_checkpoint")
+@instead_of(checkpoint, "load_checkpoint")
 def biases_not_loaded(right: Right, path: Path, model: impl.Layer, optimizer: Any) -> None:
     before = model.state_dict()
     right(path, model, optimizer)
@@ -62,14 +61,14 @@ def biases_not_loaded(right: Right, path: Path, model: impl.Layer, optimizer: An
     )
 
 
-@instead_of(impl.checkpoint, "load_checkpoint")
+@instead_of(checkpoint, "load_checkpoint")
 def statistics_not_loaded(right: Right, path: Path, model: impl.Layer, optimizer: Any) -> None:
     before = model.state_dict()
     right(path, model, optimizer)
     model.load_state_dict(before | {name: p.data for name, p in model.named_parameters().items()})
 
 
-@instead_of(impl.checkpoint, "load_checkpoint")
+@instead_of(checkpoint, "load_checkpoint")
 def optimizer_not_loaded(right: Right, path: Path, model: impl.Layer, _: Any) -> None:
     right(path, model)
 

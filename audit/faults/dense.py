@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from audit.faults.tools import Array, Right, wrong_backward, wrong_gradient, wrong_output
-from audit.records import instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right, wrong_backward, wrong_gradient, wrong_output
+from backcheck.audit.records import instead_of
 
 NOISE = np.random.default_rng(0)
 

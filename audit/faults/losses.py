@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from audit.faults.tools import Array, Right, wrong_output
-from audit.records import Patch, instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right, wrong_output
+from backcheck.audit.records import Patch, instead_of
 
 
 def _clipped_log(_: Any, logits: Array, targets: Array) -> Any:

@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from audit.faults.tools import Array, Right, wrong_backward, wrong_output
-from audit.records import instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right, wrong_backward, wrong_output
+from backcheck.audit.records import instead_of
 
 
 def _without_mean_term(self: Any, x: Array, dy: Array, dx: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from audit.faults.tools import Array, Right
-from audit.records import Patch, instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right
+from backcheck.audit.records import Patch, instead_of
 
 
 def _adam(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from audit.records import Patch, instead_of
+from backcheck.audit.records import Patch, instead_of
 
 Array = np.ndarray
 Right = Callable[..., Any]  # the method or function that is being replaced

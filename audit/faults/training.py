@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-import impl
-import impl.sampling
-import impl.training
-from audit.faults.tools import Array, Right
-from audit.records import Patch, instead_of
+from backcheck import impl
+from backcheck.audit.faults.tools import Array, Right
+from backcheck.audit.records import Patch, instead_of
+from backcheck.impl import sampling, training
 
 he_is_private = Patch(impl, "he", lambda _: None)
 
@@ -49,17 +48,17 @@ def mean_of_means(_: Right, self: Any, batches: list[tuple[Array, Array]]) -> fl
     return total
 
 
-@instead_of(impl.training, "evaluate")
+@instead_of(training, "evaluate")
 def batches_weigh_the_same(right: Right, model: Any, loss: Any, batches: Any) -> Any:
     return np.mean([right(model, loss, [batch]) for batch in batches])
 
 
-@instead_of(impl.sampling, "next_token_probabilities")
+@instead_of(sampling, "next_token_probabilities")
 def top_k_leaks(right: Right, logits: Array, top_k: int, **options: Any) -> Any:
     return right(np.where(logits >= np.sort(logits)[..., [-top_k]], logits, 1e-10), **options)
 
 
-@instead_of(impl.sampling, "next_token_probabilities")
+@instead_of(sampling, "next_token_probabilities")
 def top_p_stops_short(right: Right, logits: Array, top_p: float, **options: Any) -> Any:
     p = right(logits, **options)
     mass_up_to = (p[..., None, :] * (p[..., None, :] >= p[..., None])).sum(axis=-1)

@@ -25,10 +25,10 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from conformance.audit_run import run_audit
-    from conformance.reports.audit import deliver
-    from conformance.reports.delivery import Delivery
-    from conformance.reports.terminal import ProgressLine
+    from backcheck.conformance.audit_run import run_audit
+    from backcheck.conformance.reports.audit import deliver
+    from backcheck.conformance.reports.delivery import Delivery
+    from backcheck.conformance.reports.terminal import ProgressLine
 
     delivery = Delivery(args.out / "audit.json", args.out, args.baseline)
     with ProgressLine(in_pipes=True) as progress:

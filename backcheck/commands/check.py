@@ -30,15 +30,15 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from conformance.engines.choice import open_engine
+    from backcheck.conformance.engines.choice import open_engine
 
     engine, settings = open_engine(
         args.adapter, args.exec, args.config, args.python, args.timeout, args.show_output
     )
     with engine:  # an adapter's worker starts up while the rest is imported
-        from conformance.reports.delivery import Delivery
-        from conformance.reports.terminal import ProgressLine
-        from conformance.runner import check, select
+        from backcheck.conformance.reports.delivery import Delivery
+        from backcheck.conformance.reports.terminal import ProgressLine
+        from backcheck.conformance.runner import check, select
 
         delivery = Delivery(args.json, args.out, args.baseline)
         with ProgressLine() as progress:

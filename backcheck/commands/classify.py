@@ -23,8 +23,8 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.terminal import plain
-    from impl.training import load_classifier
+    from backcheck.common.terminal import plain
+    from backcheck.impl.training import load_classifier
 
     answers = load_classifier(args.checkpoint).classify(args.pictures)
     for path, (label, probability) in zip(args.pictures, answers, strict=True):

@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.training import evaluate_checkpoint, summary
+    from backcheck.impl.training import evaluate_checkpoint, summary
 
     print(summary(evaluate_checkpoint(args.checkpoint, args.data, args.json)))
     return 0

@@ -20,8 +20,8 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from conformance.reports.terminal import show
-    from conformance.trainer.export import export
+    from backcheck.conformance.reports.terminal import show
+    from backcheck.conformance.trainer.export import export
 
     show(f"wrote {path}" for path in export(args.folder, args.config, args.seed))
     return 0

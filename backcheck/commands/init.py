@@ -26,8 +26,8 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.errors import InputError
-    from impl.terminal import plain
+    from backcheck.common.errors import InputError
+    from backcheck.common.terminal import plain
 
     sources = sorted(path for path in (STARTERS / args.language).iterdir() if path.is_file())
     if not os.path.lexists(args.folder / "backcheck.toml"):  # one that is there already is kept

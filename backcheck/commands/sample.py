@@ -29,8 +29,8 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.terminal import plain
-    from impl.training import load_language_model
+    from backcheck.common.terminal import plain
+    from backcheck.impl.training import load_language_model
 
     pieces = load_language_model(args.checkpoint).sample(
         args.prompt,

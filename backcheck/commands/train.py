@@ -87,7 +87,7 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from impl.training import Run, summary, train_images, train_text
+    from backcheck.impl.training import Run, summary, train_images, train_text
 
     train, settings = (
         (train_images, IMAGE_SETTINGS) if args.task == "mnist" else (train_text, TEXT_SETTINGS)

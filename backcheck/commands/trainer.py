@@ -22,9 +22,9 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from conformance.reports.delivery import Delivery
-    from conformance.reports.terminal import ProgressLine
-    from conformance.trainer.run import check_trainer
+    from backcheck.conformance.reports.delivery import Delivery
+    from backcheck.conformance.reports.terminal import ProgressLine
+    from backcheck.conformance.trainer.run import check_trainer
 
     delivery = Delivery(args.json, args.out, args.baseline)
     with ProgressLine() as progress:

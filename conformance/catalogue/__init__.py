@@ -1,7 +1,7 @@
 """Every operation that can be checked, in the order in which they are run."""
 
-from conformance.cases import Operation
-from conformance.catalogue import (
+from backcheck.conformance.cases import Operation
+from backcheck.conformance.catalogue import (
     activations,
     attention,
     dense,

@@ -1,10 +1,17 @@
 from collections.abc import Callable
 from typing import Any
 
-import impl
-from conformance.cases import Operation, case, scales
-from conformance.draws import normal, rows_around, rows_scaled, spanning, uniform, with_zeros
-from conformance.ties import free_where
+from backcheck import impl
+from backcheck.conformance.cases import Operation, case, scales
+from backcheck.conformance.draws import (
+    normal,
+    rows_around,
+    rows_scaled,
+    spanning,
+    uniform,
+    with_zeros,
+)
+from backcheck.conformance.ties import free_where
 
 
 def elementwise(name: str, layer: Callable[[], impl.Layer], **fields: Any) -> Operation:

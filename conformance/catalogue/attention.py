@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from conformance.cases import REQUIRED, Operation, case, two_backwards
-from conformance.draws import Shape, normal
+from backcheck import impl
+from backcheck.conformance.cases import REQUIRED, Operation, case, two_backwards
+from backcheck.conformance.draws import Shape, normal
 
 
 def scattered_mask(rng: np.random.Generator, shape: Shape) -> np.ndarray:

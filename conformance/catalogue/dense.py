@@ -1,8 +1,8 @@
 """Linear layers, tables, positions and reshaping."""
 
-import impl
-from conformance.cases import REQUIRED, Operation, case, scales, two_backwards
-from conformance.draws import dealt, integers, normal
+from backcheck import impl
+from backcheck.conformance.cases import REQUIRED, Operation, case, scales, two_backwards
+from backcheck.conformance.draws import dealt, integers, normal
 
 OPERATIONS = [
     Operation(

@@ -1,9 +1,17 @@
 from typing import Any
 
-import impl
-from conformance.cases import Operation, case, refusal
-from conformance.draws import dealt, integers, normal, rows_around, rows_scaled, spanning, uniform
-from conformance.ties import free_where
+from backcheck import impl
+from backcheck.conformance.cases import Operation, case, refusal
+from backcheck.conformance.draws import (
+    dealt,
+    integers,
+    normal,
+    rows_around,
+    rows_scaled,
+    spanning,
+    uniform,
+)
+from backcheck.conformance.ties import free_where
 
 LEVELS = dealt(0.0, 1.0, 2.5)
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases import REQUIRED, Case, Operation, case
-from conformance.draws import Shape
-from oracle import architectures
-from oracle.architectures import Node, conv, linear, norm, residual, self_attention
+from backcheck.conformance.cases import REQUIRED, Case, Operation, case
+from backcheck.conformance.draws import Shape
+from backcheck.oracle import architectures
+from backcheck.oracle.architectures import Node, conv, linear, norm, residual, self_attention
 
 STEPS = 50
 MAX_ACTIVATIONS = 50_000_000  # values that one step of a user's model may hold

@@ -1,6 +1,6 @@
-import impl
-from conformance.cases import Operation, case, refusal, two_backwards
-from conformance.draws import dealt, normal, rows_scaled, uniform
+from backcheck import impl
+from backcheck.conformance.cases import Operation, case, refusal, two_backwards
+from backcheck.conformance.draws import dealt, normal, rows_scaled, uniform
 
 SCALE = uniform(0.5, 1.5)  # a weight of 1 would hide every term that it is in
 

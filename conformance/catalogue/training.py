@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from conformance.cases import REQUIRED, Operation, case
-from conformance.draws import Shape, normal, spanning
+from backcheck.conformance.cases import REQUIRED, Operation, case
+from backcheck.conformance.draws import Shape, normal, spanning
 
 MIXED = [(3, 4), (4,), (3, 4), (2, 3, 2), (4,)]  # state shared by shape shows too
 EQUAL = [(4, 4), (4, 4), (4, 4)]

@@ -2,10 +2,18 @@
 
 from typing import Any
 
-import impl
-from conformance.cases import REQUIRED, Case, Operation, SameAs, case, scales, two_backwards
-from conformance.draws import dealt, normal, uniform
-from conformance.ties import equal_in_each_plane
+from backcheck import impl
+from backcheck.conformance.cases import (
+    REQUIRED,
+    Case,
+    Operation,
+    SameAs,
+    case,
+    scales,
+    two_backwards,
+)
+from backcheck.conformance.draws import dealt, normal, uniform
+from backcheck.conformance.ties import equal_in_each_plane
 
 IMAGES = {"x": "image_layout", "output": "image_layout"}
 

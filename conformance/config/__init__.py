@@ -4,16 +4,22 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from conformance.catalogue import CATALOGUE
-from conformance.config.sequential import sequential_cases
-from conformance.config.values import as_choice, as_like, as_table, require_known, typed_table
-from conformance.conventions import CONVENTIONS, EVERYWHERE
-from conformance.engines.command import parse_command
-from conformance.settings import Settings
-from conformance.text_files import read_text
-from conformance.trainer.settings import CHOICES, DEFAULTS, checked
-from conformance.trial import conventions_of
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.common.text_files import read_text
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.config.sequential import sequential_cases
+from backcheck.conformance.config.values import (
+    as_choice,
+    as_like,
+    as_table,
+    require_known,
+    typed_table,
+)
+from backcheck.conformance.conventions import CONVENTIONS, EVERYWHERE
+from backcheck.conformance.engines.command import parse_command
+from backcheck.conformance.settings import Settings
+from backcheck.conformance.trainer.settings import CHOICES, DEFAULTS, checked
+from backcheck.conformance.trial import conventions_of
 
 NAME = "backcheck.toml"
 MAX_BYTES = 1 << 20

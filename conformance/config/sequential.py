@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from conformance.cases import REQUIRED, Case
-from conformance.catalogue import CATALOGUE
-from conformance.catalogue.models import STEPS, TRAINING
-from conformance.config.values import as_choice, as_table, typed_table
-from conformance.trainer.settings import CHOICES
-from impl.errors import InputError
-from oracle.architectures import Node, parameter_shapes
+from backcheck.common.errors import InputError
+from backcheck.conformance.cases import REQUIRED, Case
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.catalogue.models import STEPS, TRAINING
+from backcheck.conformance.config.values import as_choice, as_table, typed_table
+from backcheck.conformance.trainer.settings import CHOICES
+from backcheck.oracle.architectures import Node, parameter_shapes
 
 MAX_VALUES = 5_000_000  # in the input of a user's Sequential, and in its parameters
 LOSSES = [name for name, op in CATALOGUE.items() if op.form == "layer" and not op.output]

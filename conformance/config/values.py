@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conformance.conventions import CONVENTIONS
-from conformance.spelling import suggestion
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.common.spelling import suggestion
+from backcheck.conformance.conventions import CONVENTIONS
 
 
 def as_table(name: str, value: Any) -> dict[str, Any]:

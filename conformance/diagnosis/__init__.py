@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS
-from conformance.diagnosis.consistency import backward_against_forward
-from conformance.diagnosis.conventions import Choices, attach_convention, combinations
-from conformance.diagnosis.curves import explain_whole_model
-from conformance.diagnosis.evidence import Evidence
-from conformance.diagnosis.formulas import explain
-from conformance.diagnosis.layers import locate
-from conformance.diagnosis.patterns import facts
-from conformance.engines.base import Engine, Signature
-from conformance.examine import Observation
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import CONVENTIONS
+from backcheck.conformance.diagnosis.consistency import backward_against_forward
+from backcheck.conformance.diagnosis.conventions import Choices, attach_convention, combinations
+from backcheck.conformance.diagnosis.curves import explain_whole_model
+from backcheck.conformance.diagnosis.evidence import Evidence
+from backcheck.conformance.diagnosis.formulas import explain
+from backcheck.conformance.diagnosis.layers import locate
+from backcheck.conformance.diagnosis.patterns import facts
+from backcheck.conformance.engines.base import Engine, Signature
+from backcheck.conformance.examine import Observation
 
 UNSTABLE = "it fails only on extreme values: suspect overflow, cancellation or -ffast-math"
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conformance.draws import generator
-from conformance.engines.base import Engine, EngineError, Unsupported
-from conformance.examine import Observation
-from conformance.handover import from_engine, to_engine
-from conformance.judge import rms
+from backcheck.conformance.draws import generator
+from backcheck.conformance.engines.base import Engine, EngineError, Unsupported
+from backcheck.conformance.examine import Observation
+from backcheck.conformance.handover import from_engine, to_engine
+from backcheck.conformance.judge import rms
 
 STEPS = (1e-2, 2e-3)  # relative; a slope counts only where both give the same
 DIRECTIONS = 3

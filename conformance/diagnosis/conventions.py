@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from conformance.conventions import CONVENTIONS
-from conformance.engines.base import Engine
-from conformance.examine import Observation, examine
-from conformance.trial import Trial
+from backcheck.conformance.conventions import CONVENTIONS
+from backcheck.conformance.engines.base import Engine
+from backcheck.conformance.examine import Observation, examine
+from backcheck.conformance.trial import Trial
 
 Choices = dict[str, Any]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance import cache
-from conformance.examine import Observation
-from conformance.judge import Expected, reproduces
+from backcheck.conformance import cache
+from backcheck.conformance.examine import Observation
+from backcheck.conformance.judge import Expected, reproduces
 
 TELLING = 4  # budgets off; nearer than this, the right formula would fit as well as a wrong one
 CLEARLY = 30  # budgets off; past this step a curve is ruled by what the error has set in motion

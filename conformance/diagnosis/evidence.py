@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases import Operation
-from conformance.examine import Observation
-from conformance.judge import Expected, Tensors, measure
+from backcheck.conformance.cases import Operation
+from backcheck.conformance.examine import Observation
+from backcheck.conformance.judge import Expected, Tensors, measure
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from conformance import cache
-from conformance.diagnosis.evidence import Evidence, is_witness
-from conformance.diagnosis.patterns import FACTOR, general_causes
-from conformance.judge import reproduces
+from backcheck.conformance import cache
+from backcheck.conformance.diagnosis.evidence import Evidence, is_witness
+from backcheck.conformance.diagnosis.patterns import FACTOR, general_causes
+from backcheck.conformance.judge import reproduces
 
 REFUTERS = 8  # passing cases that each hypothesis is also tried on
 IN_BACKWARD = "in backward only, "  # before a mistake of forward that only the gradients show

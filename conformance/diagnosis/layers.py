@@ -7,17 +7,17 @@ the right input going forward and the right gradient going backward.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance import cache
-from conformance.catalogue import CATALOGUE
-from conformance.diagnosis.evidence import Evidence
-from conformance.diagnosis.formulas import explain
-from conformance.engines.base import Engine, EngineError, Unsupported
-from conformance.examine import Observation
-from conformance.handover import from_engine, to_engine
-from conformance.judge import Tensors, judge, reproduces
-from conformance.results import Culprit
-from conformance.trial import Trial
-from oracle.architectures import Node, walk
+from backcheck.conformance import cache
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.diagnosis.evidence import Evidence
+from backcheck.conformance.diagnosis.formulas import explain
+from backcheck.conformance.engines.base import Engine, EngineError, Unsupported
+from backcheck.conformance.examine import Observation
+from backcheck.conformance.handover import from_engine, to_engine
+from backcheck.conformance.judge import Tensors, judge, reproduces
+from backcheck.conformance.results import Culprit
+from backcheck.conformance.trial import Trial
+from backcheck.oracle.architectures import Node, walk
 
 
 def locate(engine: Engine, observation: Observation) -> None:

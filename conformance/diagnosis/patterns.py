@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from conformance.diagnosis.evidence import Evidence, is_witness
-from conformance.judge import difference, measure, reproduces
-from conformance.spelling import nearest
+from backcheck.common.spelling import nearest
+from backcheck.conformance.diagnosis.evidence import Evidence, is_witness
+from backcheck.conformance.judge import difference, measure, reproduces
 
 FACTOR = "it is off by a constant factor"
 BATCH_AXES = ("rows", "N", "B")

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from conformance.draws import Shape
-from conformance.judge import Tensors
+from backcheck.conformance.draws import Shape
+from backcheck.conformance.judge import Tensors
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import shlex
 from pathlib import Path
 
-from conformance import config
-from conformance.engines.base import Engine
-from conformance.engines.program import ProgramEngine
-from conformance.engines.python import PythonEngine
-from conformance.settings import Settings
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance import config
+from backcheck.conformance.engines.base import Engine
+from backcheck.conformance.engines.program import ProgramEngine
+from backcheck.conformance.engines.python import PythonEngine
+from backcheck.conformance.settings import Settings
 
 
 def open_engine(
@@ -29,7 +29,7 @@ def open_engine(
         engine = ProgramEngine(command, timeout, echo)
         settings = config.load(config_file, *config.folders_of(command))
     else:
-        from conformance.engines import builtin
+        from backcheck.conformance.engines import builtin
 
         settings = config.load(config_file).declaring(builtin.SETTINGS.conventions)
         engine = builtin.BuiltinEngine(settings.convention("dtype", ""))

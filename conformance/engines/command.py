@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from impl.errors import InputError
+from backcheck.common.errors import InputError
 
 _is_file = os.path.isfile  # unlike pathlib's, it takes a word of any length
 

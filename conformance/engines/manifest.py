@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.engines.base import Call, EngineError, Reply, Signature, Unsupported
-from conformance.text_files import read_text
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.common.text_files import read_text
+from backcheck.conformance.engines.base import Call, EngineError, Reply, Signature, Unsupported
 
 VERSION = "backcheck 1"
 DTYPES = {"float32": "<f4", "float64": "<f8", "int32": "<i4"}

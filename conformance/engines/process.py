@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from conformance.engines.base import EngineError
+from backcheck.conformance.engines.base import EngineError
 
 TAIL = 4000  # bytes of each stream that are kept for the report
 FLOOD = 256 << 20  # bytes of output in one case, beyond which the process is ended

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from conformance.engines import manifest
-from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
-from conformance.engines.command import parse_command
-from conformance.engines.process import Child
+from backcheck.conformance.engines import manifest
+from backcheck.conformance.engines.base import Call, Engine, EngineError, Reply, Signature
+from backcheck.conformance.engines.command import parse_command
+from backcheck.conformance.engines.process import Child
 
 KEPT = Path(".backcheck")  # failing cases, under the current folder
 

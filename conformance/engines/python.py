@@ -9,12 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.engines import wire
-from conformance.engines.base import Call, Engine, EngineError, Reply, Signature, read_answer
-from conformance.engines.command import parse_command
-from conformance.engines.process import Child
-from conformance.judge import Tensors
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance.engines import wire
+from backcheck.conformance.engines.base import (
+    Call,
+    Engine,
+    EngineError,
+    Reply,
+    Signature,
+    read_answer,
+)
+from backcheck.conformance.engines.command import parse_command
+from backcheck.conformance.engines.process import Child
+from backcheck.conformance.judge import Tensors
 
 WORKER = Path(__file__).with_name("worker.py")
 LOAD_TIME = 10.0  # seconds that loading may take, however short the timeout of a case

@@ -7,7 +7,6 @@ packages, whose names are left free for the user's own modules.
 from __future__ import annotations
 
 import faulthandler
-import importlib.machinery
 import importlib.util
 import os
 import socket
@@ -18,18 +17,6 @@ from typing import Any
 
 HARNESS = True  # marks this file's frames for `driver.describe`
 HERE = Path(__file__).resolve().parent
-OUR_PACKAGES = ("audit", "conformance", "impl", "oracle")
-
-
-class UsersModulesFirst:
-    """A user's `impl` wins over ours from anywhere on the path, even with no __init__.py."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in OUR_PACKAGES:
-            return None
-        elsewhere = [entry for entry in sys.path if Path(entry).resolve() != HERE.parent.parent]
-        return importlib.machinery.PathFinder.find_spec(name, elsewhere)
 
 
 def load(name: str, path: Path) -> Any:
@@ -56,7 +43,6 @@ def main() -> None:
     path = Path(sys.argv[2]).resolve()
     sys.argv = [str(path)]
     sys.path[:0] = [str(path.parent), str(Path.cwd())]
-    sys.meta_path.insert(0, UsersModulesFirst)
     try:
         adapter = load("backcheck_adapter", path)
     except (Exception, SystemExit) as error:

@@ -5,12 +5,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance import baseline
-from conformance.audit_run import AuditResults, Outcome
-from conformance.reports import documents, failures, grouping, markdown, markup, tables, terminal
-from conformance.reports.delivery import Delivery
-from conformance.reports.failures import share_text
-from conformance.results import finite_or_none
+from backcheck.conformance import baseline
+from backcheck.conformance.audit_run import AuditResults, Outcome
+from backcheck.conformance.reports import (
+    documents,
+    failures,
+    grouping,
+    markdown,
+    markup,
+    tables,
+    terminal,
+)
+from backcheck.conformance.reports.delivery import Delivery
+from backcheck.conformance.reports.failures import share_text
+from backcheck.conformance.results import finite_or_none
 
 
 def tally(outcomes: Sequence[Outcome], what: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance import baseline
-from conformance.reports import documents, terminal
-from conformance.results import Results
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance import baseline
+from backcheck.conformance.reports import documents, terminal
+from backcheck.conformance.results import Results
 
 
 class Delivery:
@@ -32,7 +32,7 @@ class Delivery:
             return not selection or case_id in selection or case_id.partition("/")[0] in selection
 
         if self.folder:
-            from conformance.reports import markdown, markup
+            from backcheck.conformance.reports import markdown, markup
 
             markup.write(self.folder / "check.md", markdown.check_sections(results, self.folder))
         document = documents.check_document(results)

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from conformance.results import Finding, Results, finite_or_none
-from impl.errors import InputError
-from impl.files import write_atomically
+from backcheck.common.errors import InputError
+from backcheck.common.files import write_atomically
+from backcheck.conformance.results import Finding, Results, finite_or_none
 
 FORMAT = 1
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from conformance.catalogue import CATALOGUE
-from conformance.judge import Measure
-from conformance.reports.grouping import Failure
-from conformance.results import Results
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.judge import Measure
+from backcheck.conformance.reports.grouping import Failure
+from backcheck.conformance.results import Results
 
 OUTPUT_LINES = 12  # of the engine's own
 

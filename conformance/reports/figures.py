@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conformance.results import Finding, Results
-from impl.files import write_atomically
+from backcheck.common.files import write_atomically
+from backcheck.conformance.results import Finding, Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from conformance.results import Finding, Results, place
+from backcheck.conformance.results import Finding, Results, place
 
 
 @dataclass

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from conformance.reports import failures, figures, grouping, tables
-from conformance.reports.failures import share_text
-from conformance.reports.markup import MARKS, block, folded, marked, table, text
-from conformance.results import Finding, Results
+from backcheck.conformance.reports import failures, figures, grouping, tables
+from backcheck.conformance.reports.failures import share_text
+from backcheck.conformance.reports.markup import MARKS, block, folded, marked, table, text
+from backcheck.conformance.results import Finding, Results
 
 
 def failure_section(results: Results) -> Iterator[str]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from impl.files import write_atomically
-from impl.terminal import plain
+from backcheck.common.files import write_atomically
+from backcheck.common.terminal import plain
 
 MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "unsupported": "➖"}
 

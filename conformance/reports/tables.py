@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from conformance.reports.failures import share_text
-from conformance.results import Finding, Results
+from backcheck.conformance.reports.failures import share_text
+from backcheck.conformance.results import Finding, Results
 
 COVERAGE = ("operation", "verdict", "passed", "worst error / budget", "not checked")
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from conformance.reports import failures, grouping, tables
-from conformance.results import Results
-from impl.terminal import plain
+from backcheck.common.terminal import plain
+from backcheck.conformance.reports import failures, grouping, tables
+from backcheck.conformance.results import Results
 
 COLOURS = {
     "32": r"PASS\b|pass\b|caught\b",

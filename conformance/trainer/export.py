@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from conformance import config
-from conformance.trainer.settings import trainer_trials
-from impl.files import write_atomically
-from oracle.weights import to_weights_bin
+from backcheck.common.files import write_atomically
+from backcheck.conformance import config
+from backcheck.conformance.trainer.settings import trainer_trials
+from backcheck.oracle.weights import to_weights_bin
 
 
 def export(folder: Path, config_file: Path | None, seed: int) -> list[Path]:

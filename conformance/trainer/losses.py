@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.text_files import read_text
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.common.text_files import read_text
 
 MAX_BYTES = 1 << 20
 NUMBER = re.compile(

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance.engines.base import Call, Engine, EngineError, Reply, Signature
-from conformance.engines.command import parse_command
-from conformance.engines.process import Child
-from conformance.engines.program import fresh_kept_folder
-from conformance.trainer.losses import read_losses
-from conformance.trainer.settings import FILES
-from impl.errors import InputError
-from oracle.architectures import Node
-from oracle.weights import from_weights_bin, to_weights_bin
+from backcheck.common.errors import InputError
+from backcheck.conformance.engines.base import Call, Engine, EngineError, Reply, Signature
+from backcheck.conformance.engines.command import parse_command
+from backcheck.conformance.engines.process import Child
+from backcheck.conformance.engines.program import fresh_kept_folder
+from backcheck.conformance.trainer.losses import read_losses
+from backcheck.conformance.trainer.settings import FILES
+from backcheck.oracle.architectures import Node
+from backcheck.oracle.weights import from_weights_bin, to_weights_bin
 
 
 class TrainerEngine(Engine):

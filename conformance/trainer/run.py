@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance import config
-from conformance.diagnosis.curves import explain_whole_model
-from conformance.examine import Observation, examine, keep_for_replay
-from conformance.results import Results
-from conformance.runner import Progress
-from conformance.trainer.program import TrainerEngine
-from conformance.trainer.settings import trainer_trials
+from backcheck.conformance import config
+from backcheck.conformance.diagnosis.curves import explain_whole_model
+from backcheck.conformance.examine import Observation, examine, keep_for_replay
+from backcheck.conformance.results import Results
+from backcheck.conformance.runner import Progress
+from backcheck.conformance.trainer.program import TrainerEngine
+from backcheck.conformance.trainer.settings import trainer_trials
 
 # The last digit of a written loss: finer than the first it costs nothing, and from the second up
 # it hides most bugs.

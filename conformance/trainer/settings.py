@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from conformance.cases import case
-from conformance.catalogue import CATALOGUE
-from conformance.catalogue.models import DECODER, MAX_ACTIVATIONS, STEPS, TRAINING
-from conformance.settings import Settings
-from conformance.trial import Trial
-from impl.errors import InputError
-from oracle.architectures import decoder, parameter_shapes
-from oracle.weights import STYLES
+from backcheck.common.errors import InputError
+from backcheck.conformance.cases import case
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.catalogue.models import DECODER, MAX_ACTIVATIONS, STEPS, TRAINING
+from backcheck.conformance.settings import Settings
+from backcheck.conformance.trial import Trial
+from backcheck.oracle.architectures import decoder, parameter_shapes
+from backcheck.oracle.weights import STYLES
 
 FILES = {
     "weights_file": "weights.bin",

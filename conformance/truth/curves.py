@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from conformance.cache import Answer
-from conformance.draws import generator
-from conformance.engines.driver import is_snapshot
-from conformance.judge import SAFETY, TINY, Expected, Tensors, rms, within_noise
-from conformance.reference import Reference
-from conformance.trial import Trial
-from conformance.truth.drawing import ATTEMPTS, KINK_MARGIN
-from conformance.truth.models import draw_model, network, traced
-from oracle.architectures import Node, parameter_shapes, walk
-from oracle.kinks import KINKED, distance_to_kink
-from oracle.models import Network
-from oracle.sequential_sums import SequentialSums
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.draws import generator
+from backcheck.conformance.engines.driver import is_snapshot
+from backcheck.conformance.judge import SAFETY, TINY, Expected, Tensors, rms, within_noise
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.trial import Trial
+from backcheck.conformance.truth.drawing import ATTEMPTS, KINK_MARGIN
+from backcheck.conformance.truth.models import draw_model, network, traced
+from backcheck.oracle.architectures import Node, parameter_shapes, walk
+from backcheck.oracle.kinks import KINKED, distance_to_kink
+from backcheck.oracle.models import Network
+from backcheck.oracle.sequential_sums import SequentialSums
 
 PAIRS = 3  # of perturbed runs
 PERTURBATION = 8  # in machine epsilons: a relative 2⁻²⁰ in float32

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.cache import Answer
-from conformance.draws import generator, normal
-from conformance.judge import Expected, Tensors, resolution
-from conformance.reference import Reference
-from conformance.trial import Trial
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.draws import generator, normal
+from backcheck.conformance.judge import Expected, Tensors, resolution
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.trial import Trial
 
 ATTEMPTS = 40
 KINK_MARGIN = 32  # rounding errors between any value and a change of branch

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conformance.cache import Answer
-from conformance.draws import generator, spanning
-from conformance.judge import Expected
-from conformance.reference import Reference
-from conformance.trial import Trial
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.draws import generator, spanning
+from backcheck.conformance.judge import Expected
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.trial import Trial
 
 
 def reference(trial: Trial) -> Answer:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cache import Answer
-from conformance.cases import REQUIRED, SameAs
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS, toml_line
-from conformance.diagnosis.formulas import IN_BACKWARD
-from conformance.judge import Tensors
-from oracle import evaluate
-from oracle.mistakes import MISTAKES, optimizers
-from oracle.mistakes.mistake import Given, Mistake, forward
-from oracle.optimizers import run_steps, stock_step
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.cases import REQUIRED, SameAs
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import CONVENTIONS, toml_line
+from backcheck.conformance.diagnosis.formulas import IN_BACKWARD
+from backcheck.conformance.judge import Tensors
+from backcheck.oracle import evaluate
+from backcheck.oracle.mistakes import MISTAKES, optimizers
+from backcheck.oracle.mistakes.mistake import Given, Mistake, forward
+from backcheck.oracle.optimizers import run_steps, stock_step
 
 Options = Mapping[str, Any]
 

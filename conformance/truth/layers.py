@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cache import Answer
-from conformance.draws import normal
-from conformance.judge import Tensors, within_noise
-from conformance.reference import Reference
-from conformance.trial import Trial
-from conformance.truth.drawing import bluntness, draw_inputs, first_sound
-from oracle import evaluate
-from oracle.noise import noise_runs
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.draws import normal
+from backcheck.conformance.judge import Tensors, within_noise
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.trial import Trial
+from backcheck.conformance.truth.drawing import bluntness, draw_inputs, first_sound
+from backcheck.oracle import evaluate
+from backcheck.oracle.noise import noise_runs
 
 
 def reference(trial: Trial) -> Answer:

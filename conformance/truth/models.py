@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.cache import Answer
-from conformance.catalogue.models import MAX_ACTIVATIONS
-from conformance.judge import SAFETY, Tensors, within_noise
-from conformance.reference import Reference
-from conformance.ties import equal_in_each_plane
-from conformance.trial import Trial
-from conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype
-from impl.errors import InputError
-from oracle.architectures import Node, walk
-from oracle.evaluate import to_torch
-from oracle.kinks import distance_to_kink
-from oracle.models import Network
-from oracle.noise import noise_runs
-from oracle.weights import draw_weights
+from backcheck.common.errors import InputError
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.catalogue.models import MAX_ACTIVATIONS
+from backcheck.conformance.judge import SAFETY, Tensors, within_noise
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.ties import equal_in_each_plane
+from backcheck.conformance.trial import Trial
+from backcheck.conformance.truth.drawing import KINK_MARGIN, bluntness, first_sound, in_dtype
+from backcheck.oracle.architectures import Node, walk
+from backcheck.oracle.evaluate import to_torch
+from backcheck.oracle.kinks import distance_to_kink
+from backcheck.oracle.models import Network
+from backcheck.oracle.noise import noise_runs
+from backcheck.oracle.weights import draw_weights
 
 FINEST = (
     5e-5  # a relative error of twice this, in any gradient of the catalogue's models, must show

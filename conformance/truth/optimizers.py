@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cache import Answer
-from conformance.judge import TINY, Expected, Tensors
-from conformance.reference import Reference
-from conformance.trial import Trial
-from conformance.truth.drawing import draw_inputs, first_sound
-from oracle.optimizers import run_steps, stock_step
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.judge import TINY, Expected, Tensors
+from backcheck.conformance.reference import Reference
+from backcheck.conformance.trial import Trial
+from backcheck.conformance.truth.drawing import draw_inputs, first_sound
+from backcheck.oracle.optimizers import run_steps, stock_step
 
 
 def reference(trial: Trial) -> Answer:

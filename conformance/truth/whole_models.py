@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from conformance.cache import Answer
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS
-from conformance.trial import Trial
-from conformance.truth.curves import run_curve, training
-from conformance.truth.hypotheses import if_it_fits
-from conformance.truth.models import network
-from oracle.architectures import parameter_shapes, walk
-from oracle.mistakes import MISTAKES
-from oracle.mistakes.mistake import singly
-from oracle.models import Network
+from backcheck.conformance.cache import Answer
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import CONVENTIONS
+from backcheck.conformance.trial import Trial
+from backcheck.conformance.truth.curves import run_curve, training
+from backcheck.conformance.truth.hypotheses import if_it_fits
+from backcheck.conformance.truth.models import network
+from backcheck.oracle.architectures import parameter_shapes, walk
+from backcheck.oracle.mistakes import MISTAKES
+from backcheck.oracle.mistakes.mistake import singly
+from backcheck.oracle.models import Network
 
 WRITTEN_OUT = ("linear", "residual")  # programs spell these out anew for each role in a block
 

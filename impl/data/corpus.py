@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from impl.data.limits import MAX_TEXT_BYTES
-from impl.data.text_file import open_text
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.data.limits import MAX_TEXT_BYTES
+from backcheck.impl.data.text_file import open_text
 
 PIECE_CHARACTERS = 2**14
 

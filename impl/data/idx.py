@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from impl.data.limits import MAX_ARRAY_BYTES
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.data.limits import MAX_ARRAY_BYTES
 
 DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_RANK = 32

@@ -10,9 +10,9 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from impl.data.limits import MAX_ARRAY_BYTES, MAX_CLASSES, MAX_CSV_LINE
-from impl.data.text_file import open_text
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.data.limits import MAX_ARRAY_BYTES, MAX_CLASSES, MAX_CSV_LINE
+from backcheck.impl.data.text_file import open_text
 
 DELIMITERS = ",;\t|"
 PADDING = DELIMITERS + " \n\xa0"

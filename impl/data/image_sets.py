@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from impl.data.batching import split
-from impl.data.idx import read_idx
-from impl.data.image_csv import NoLabels, read_csv
-from impl.data.limits import MAX_CLASSES
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.data.batching import split
+from backcheck.impl.data.idx import read_idx
+from backcheck.impl.data.image_csv import NoLabels, read_csv
+from backcheck.impl.data.limits import MAX_CLASSES
 
 Part = Literal["train", "test"]
 PART_NAMES = {"train": "train", "test": "(t10k|test)"}

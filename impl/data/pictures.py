@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from impl.data.limits import MAX_PICTURE_PIXELS
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.impl.data.limits import MAX_PICTURE_PIXELS
 
 INK = 0.25  # a pixel is part of the subject from this share of the strongest contrast
 

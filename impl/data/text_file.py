@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from impl.errors import InputError
+from backcheck.common.errors import InputError
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from impl.data.batching import Batch
+from backcheck.impl.data.batching import Batch
 
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.layers.base import Layer
+from backcheck.impl.arrays import Array
+from backcheck.impl.layers.base import Layer
 
 
 class ReLU(Layer):

@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.initializers import Initializer, glorot
-from impl.layers.activations import softmax_in_place
-from impl.layers.base import Layer
-from impl.layers.cache import KeyValueCache
-from impl.layers.linear import Linear
+from backcheck.impl.arrays import Array
+from backcheck.impl.initializers import Initializer, glorot
+from backcheck.impl.layers.activations import softmax_in_place
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.cache import KeyValueCache
+from backcheck.impl.layers.linear import Linear
 
 QUERY_BLOCK = 64
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from impl.arrays import Array
-from impl.layers.cache import KeyValueCache
-from impl.parameter import Parameter
-from impl.state import copy_state
+from backcheck.impl.arrays import Array
+from backcheck.impl.layers.cache import KeyValueCache
+from backcheck.impl.parameter import Parameter
+from backcheck.impl.state import copy_state
 
 
 class Layer(ABC):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from impl.arrays import Array
+from backcheck.impl.arrays import Array
 
 
 class KeyValueCache:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from impl.arrays import Array
-from impl.layers.base import Layer
-from impl.layers.cache import KeyValueCache
+from backcheck.impl.arrays import Array
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.cache import KeyValueCache
 
 
 class Sequential(Layer):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from impl.arrays import Array, from_planes, to_planes
-from impl.initializers import Initializer, he
-from impl.layers.base import Layer
-from impl.layers.windows import Kernel, Window
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array, from_planes, to_planes
+from backcheck.impl.initializers import Initializer, he
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.windows import Kernel, Window
+from backcheck.impl.parameter import Parameter
 
 
 class Conv2D(Layer):

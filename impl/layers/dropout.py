@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.layers.base import Layer
+from backcheck.impl.arrays import Array
+from backcheck.impl.layers.base import Layer
 
 
 class Dropout(Layer):

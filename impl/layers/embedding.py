@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from impl.arrays import Array, check_indices
-from impl.initializers import Initializer, normal
-from impl.layers.base import Layer
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array, check_indices
+from backcheck.impl.initializers import Initializer, normal
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.parameter import Parameter
 
 
 class Embedding(Layer):

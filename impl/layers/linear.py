@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from impl.arrays import Array, as_rows, column_sums, matmul
-from impl.initializers import Initializer, he
-from impl.layers.base import Layer
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array, as_rows, column_sums, matmul
+from backcheck.impl.initializers import Initializer, he
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.parameter import Parameter
 
 
 class Linear(Layer):

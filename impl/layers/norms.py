@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from impl.arrays import Array, as_rows, column_sums, constant, from_planes, to_planes
-from impl.layers.base import Layer
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array, as_rows, column_sums, constant, from_planes, to_planes
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.parameter import Parameter
 
 
 class LayerNorm(Layer):

@@ -6,9 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from impl.arrays import Array, check_floats, from_planes, to_planes
-from impl.layers.base import Layer
-from impl.layers.windows import Kernel, Window
+from backcheck.impl.arrays import Array, check_floats, from_planes, to_planes
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.windows import Kernel, Window
 
 
 class WindowPool(Layer):

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from impl.arrays import Array, check_floats
-from impl.initializers import Initializer, normal
-from impl.layers.base import Layer
-from impl.layers.cache import KeyValueCache
-from impl.parameter import Parameter
+from backcheck.impl.arrays import Array, check_floats
+from backcheck.impl.initializers import Initializer, normal
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.cache import KeyValueCache
+from backcheck.impl.parameter import Parameter
 
 
 # P[t, 2i] = sin(t / 10000^(2i/D)),  P[t, 2i+1] = cos(t / 10000^(2i/D))

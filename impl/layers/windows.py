@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from impl.arrays import Array, check_floats, from_planes, to_planes
+from backcheck.impl.arrays import Array, check_floats, from_planes, to_planes
 
 Kernel = int | tuple[int, int]
 

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from impl.errors import InputError
-from impl.layers.activations import ReLU
-from impl.layers.base import Layer
-from impl.layers.containers import Sequential
-from impl.layers.conv import Conv2D
-from impl.layers.linear import Linear
-from impl.layers.norms import BatchNorm
-from impl.layers.pooling import Flatten, MaxPool
+from backcheck.common.errors import InputError
+from backcheck.impl.layers.activations import ReLU
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.containers import Sequential
+from backcheck.impl.layers.conv import Conv2D
+from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.norms import BatchNorm
+from backcheck.impl.layers.pooling import Flatten, MaxPool
 
 
 def mlp(

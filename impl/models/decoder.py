@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from impl.arrays import Array
-from impl.errors import InputError
-from impl.initializers import normal
-from impl.layers.activations import GELU, ReLU
-from impl.layers.attention import MultiHeadAttention
-from impl.layers.base import Layer
-from impl.layers.cache import KeyValueCache
-from impl.layers.containers import Residual, Sequential
-from impl.layers.dropout import Dropout
-from impl.layers.embedding import Embedding
-from impl.layers.linear import Linear
-from impl.layers.norms import LayerNorm
-from impl.layers.positions import LearnedPositions, SinusoidalPositions
+from backcheck.common.errors import InputError
+from backcheck.impl.arrays import Array
+from backcheck.impl.initializers import normal
+from backcheck.impl.layers.activations import GELU, ReLU
+from backcheck.impl.layers.attention import MultiHeadAttention
+from backcheck.impl.layers.base import Layer
+from backcheck.impl.layers.cache import KeyValueCache
+from backcheck.impl.layers.containers import Residual, Sequential
+from backcheck.impl.layers.dropout import Dropout
+from backcheck.impl.layers.embedding import Embedding
+from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.norms import LayerNorm
+from backcheck.impl.layers.positions import LearnedPositions, SinusoidalPositions
 
 POSITIONS = ("none", "learned", "sinusoidal")
 ACTIVATIONS: dict[str, Callable[[], Layer]] = {

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from impl.initializers import glorot
-from impl.layers.activations import ReLU
-from impl.layers.attention import MultiHeadAttention
-from impl.layers.containers import Residual, Sequential
-from impl.layers.linear import Linear
-from impl.layers.norms import LayerNorm
-from impl.layers.pooling import MeanPool
-from impl.layers.positions import SinusoidalPositions
+from backcheck.impl.initializers import glorot
+from backcheck.impl.layers.activations import ReLU
+from backcheck.impl.layers.attention import MultiHeadAttention
+from backcheck.impl.layers.containers import Residual, Sequential
+from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.norms import LayerNorm
+from backcheck.impl.layers.pooling import MeanPool
+from backcheck.impl.layers.positions import SinusoidalPositions
 
 
 class Encoder(Sequential):

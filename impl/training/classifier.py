@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from impl import Accuracy, CrossEntropy, Softmax, cnn, mlp
-from impl.data import batches, normalize
-from impl.data.image_sets import ImageSet
-from impl.data.pictures import Framing, read_picture
-from impl.modes import eval_mode
-from impl.training.evaluation import measure
+from backcheck.impl import Accuracy, CrossEntropy, Softmax, cnn, mlp
+from backcheck.impl.data import batches, normalize
+from backcheck.impl.data.image_sets import ImageSet
+from backcheck.impl.data.pictures import Framing, read_picture
+from backcheck.impl.modes import eval_mode
+from backcheck.impl.training.evaluation import measure
 
 SCORING_BATCH = 128
 SIZES: dict[str, dict[str, Any]] = {

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from impl import Layer, Loss
-from impl.data import Batch
-from impl.modes import eval_mode
+from backcheck.impl import Layer, Loss
+from backcheck.impl.data import Batch
+from backcheck.impl.modes import eval_mode
 
 Metric = Callable[[np.ndarray, np.ndarray], float | np.floating]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from impl.data import Batch, batches, shift_randomly, split
-from impl.data.image_sets import ImageSet, read_test_set, read_training_set
-from impl.errors import InputError
-from impl.training.classifier import Classifier, design_for
-from impl.training.run import Run
-from impl.training.settings import ImageSettings
+from backcheck.common.errors import InputError
+from backcheck.impl.data import Batch, batches, shift_randomly, split
+from backcheck.impl.data.image_sets import ImageSet, read_test_set, read_training_set
+from backcheck.impl.training.classifier import Classifier, design_for
+from backcheck.impl.training.run import Run
+from backcheck.impl.training.settings import ImageSettings
 
 VALIDATION_SHARE = 0.05
 FEWEST_IMAGES = 3  # one each to train, to validate and to test

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from impl import CrossEntropy, Decoder
-from impl.data.tokens import TokenFile, evaluation_sequences
-from impl.errors import InputError
-from impl.sampling import generate
-from impl.tokenizer import CharTokenizer, Tokenizer, decode_lazily
-from impl.training.evaluation import evaluate
+from backcheck.common.errors import InputError
+from backcheck.impl import CrossEntropy, Decoder
+from backcheck.impl.data.tokens import TokenFile, evaluation_sequences
+from backcheck.impl.sampling import generate
+from backcheck.impl.tokenizer import CharTokenizer, Tokenizer, decode_lazily
+from backcheck.impl.training.evaluation import evaluate
 
 SCORING_TOKENS = 768  # in one batch
 MOST_SCORED_TOKENS = 2**20

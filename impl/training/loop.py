@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from impl import Dropout, Layer, TrainStep
-from impl.checkpoint import load_checkpoint, save_checkpoint
-from impl.data import Batch
-from impl.errors import InputError
-from impl.terminal import plain
-from impl.training.interrupts import deferred_interrupt
-from impl.training.progress import Progress
+from backcheck.common.errors import InputError
+from backcheck.common.terminal import plain
+from backcheck.impl import Dropout, Layer, TrainStep
+from backcheck.impl.checkpoint import load_checkpoint, save_checkpoint
+from backcheck.impl.data import Batch
+from backcheck.impl.training.interrupts import deferred_interrupt
+from backcheck.impl.training.progress import Progress
 
 History = list[dict[str, float]]
 

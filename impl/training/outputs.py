@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from impl.errors import InputError
-from impl.files import write_atomically
-from impl.terminal import plain
+from backcheck.common.errors import InputError
+from backcheck.common.files import write_atomically
+from backcheck.common.terminal import plain
 
 RESULT_FORMAT = 1
 

@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from impl.files import write_atomically
+from backcheck.common.files import write_atomically
 
 
 def plot_curves(history: list[dict[str, float]], path: Path) -> None:

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from impl import AdamW, CrossEntropy, Layer, TrainStep, warmup_cosine
-from impl.data import Batch
-from impl.errors import InputError
-from impl.training.loop import History, fit
-from impl.training.outputs import check_outputs, write_result
-from impl.training.plot import plot_curves
-from impl.training.settings import ImageSettings, TextSettings, option_name
-from impl.training.trained import read_trained
+from backcheck.common.errors import InputError
+from backcheck.impl import AdamW, CrossEntropy, Layer, TrainStep, warmup_cosine
+from backcheck.impl.data import Batch
+from backcheck.impl.training.loop import History, fit
+from backcheck.impl.training.outputs import check_outputs, write_result
+from backcheck.impl.training.plot import plot_curves
+from backcheck.impl.training.settings import ImageSettings, TextSettings, option_name
+from backcheck.impl.training.trained import read_trained
 
 S = TypeVar("S", ImageSettings, TextSettings)
 WARMUP_SHARE = 0.15

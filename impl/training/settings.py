@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from impl.errors import InputError
+from backcheck.common.errors import InputError
 
 DEFAULT_EPOCHS = {"mlp": 30, "cnn": 8}
 MAX_STEP_BYTES = 2**35

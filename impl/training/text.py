@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from impl import Decoder, DecoderConfig
-from impl.data import Batch
-from impl.data.corpus import Corpus
-from impl.data.tokens import TokenFile, training_sequences
-from impl.errors import InputError
-from impl.tokenizer import BpeTokenizer, CharTokenizer, Tokenizer, tokenizer_from_json
-from impl.training.language_model import LanguageModel
-from impl.training.run import Run
-from impl.training.settings import TextSettings
+from backcheck.common.errors import InputError
+from backcheck.impl import Decoder, DecoderConfig
+from backcheck.impl.data import Batch
+from backcheck.impl.data.corpus import Corpus
+from backcheck.impl.data.tokens import TokenFile, training_sequences
+from backcheck.impl.tokenizer import BpeTokenizer, CharTokenizer, Tokenizer, tokenizer_from_json
+from backcheck.impl.training.language_model import LanguageModel
+from backcheck.impl.training.run import Run
+from backcheck.impl.training.settings import TextSettings
 
 VALIDATION_SHARE = 0.02
 MOST_VALIDATION_TOKENS = 2**15

@@ -4,17 +4,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from impl import Decoder, DecoderConfig, load_weights_bin
-from impl.checkpoint import Checkpoint, read_checkpoint
-from impl.data.corpus import Corpus
-from impl.data.image_sets import read_test_set, read_training_set
-from impl.data.tokens import TokenFile
-from impl.errors import InputError
-from impl.pretrained import load_gpt2
-from impl.tokenizer import CharTokenizer, tokenizer_from_json
-from impl.training.classifier import Classifier
-from impl.training.language_model import LanguageModel
-from impl.training.outputs import check_outputs, write_result
+from backcheck.common.errors import InputError
+from backcheck.impl import Decoder, DecoderConfig, load_weights_bin
+from backcheck.impl.checkpoint import Checkpoint, read_checkpoint
+from backcheck.impl.data.corpus import Corpus
+from backcheck.impl.data.image_sets import read_test_set, read_training_set
+from backcheck.impl.data.tokens import TokenFile
+from backcheck.impl.pretrained import load_gpt2
+from backcheck.impl.tokenizer import CharTokenizer, tokenizer_from_json
+from backcheck.impl.training.classifier import Classifier
+from backcheck.impl.training.language_model import LanguageModel
+from backcheck.impl.training.outputs import check_outputs, write_result
 
 FILE_SUFFIXES = {".safetensors", ".ckpt", ".bin", ".pt", ".st"}
 

@@ -1,6 +1,6 @@
 """The classic wrong formulas of each operation, for the diagnosis to try against the numbers."""
 
-from oracle.mistakes import (
+from backcheck.oracle.mistakes import (
     activations,
     attention,
     dense,
@@ -9,7 +9,7 @@ from oracle.mistakes import (
     training,
     windows,
 )
-from oracle.mistakes.mistake import Mistake
+from backcheck.oracle.mistakes.mistake import Mistake
 
 MISTAKES: dict[str, list[Mistake]] = {
     op: mistakes

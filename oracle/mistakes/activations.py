@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, Mistake, backward, forward
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, forward
 
 ROOT = math.sqrt(2 / math.pi)
 

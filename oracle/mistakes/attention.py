@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oracle.mistakes import activations
-from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, singly
+from backcheck.oracle.mistakes import activations
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, singly
 
 
 def allowed(c: Given) -> Tensor:

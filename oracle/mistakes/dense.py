@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
 
 
 def rows(x: Tensor) -> Tensor:

@@ -2,8 +2,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, Mistake, backward, forward
-from oracle.operations import reduced
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, forward
+from backcheck.oracle.operations import reduced
 
 
 def valid(c: Given) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle import operations
-from oracle.evaluate import Function, stock
+from backcheck.oracle import operations
+from backcheck.oracle.evaluate import Function, stock
 
 
 class Given:

@@ -3,7 +3,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, state
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, state
 
 
 def axes(c: Given) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracle.optimizers import Step
+from backcheck.oracle.optimizers import Step
 
 # A line computes one value from the options, the state and the lines above it.
 Lines = dict[str, Callable[[Any], Any]]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, forward
+from backcheck.oracle.mistakes.mistake import Given, forward
 
 
 def norms(c: Given) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
+from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
 
 
 def window_shape(c: Given) -> tuple[int, int]:

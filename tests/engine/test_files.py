@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from impl.files import write_atomically
+from backcheck.common.files import write_atomically
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeypatch):

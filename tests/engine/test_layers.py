@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-import impl
+from backcheck import impl
 
 pytestmark = pytest.mark.filterwarnings("error")
 SEQUENCE, IMAGE = (3, 5, 4), (3, 2, 7, 6)

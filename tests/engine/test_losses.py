@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-import impl
+from backcheck import impl
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-import impl
+from backcheck import impl
 
 OPTIMIZERS = [
     lambda params: impl.SGD(params, 0.1, momentum=0.9, weight_decay=0.1),
@@ -51,9 +51,9 @@ def split_over(monkeypatch):
     """Makes even a small batch large enough for this many threads."""
 
     def split(threads):
-        monkeypatch.setattr("impl.step.ROWS_PER_THREAD", 1)
-        monkeypatch.setattr("impl.step.WORK_PER_THREAD", 1)
-        monkeypatch.setattr("impl.step.thread_count", lambda: threads)
+        monkeypatch.setattr("backcheck.impl.step.ROWS_PER_THREAD", 1)
+        monkeypatch.setattr("backcheck.impl.step.WORK_PER_THREAD", 1)
+        monkeypatch.setattr("backcheck.impl.step.thread_count", lambda: threads)
 
     return split
 

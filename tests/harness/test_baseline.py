@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit import BEYOND, ITEMS
-from conformance import baseline
-from conformance.engines.builtin import SETTINGS
-from conformance.runner import select
-from impl.errors import InputError
+from backcheck.audit import BEYOND, ITEMS
+from backcheck.common.errors import InputError
+from backcheck.conformance import baseline
+from backcheck.conformance.engines.builtin import SETTINGS
+from backcheck.conformance.runner import select
 
 RIGHT = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
 WRONG = "def tanh(x): return x\n"

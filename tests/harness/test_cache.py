@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance import cache
-from conformance.runner import select
-from conformance.settings import Settings
+from backcheck.conformance import cache
+from backcheck.conformance.runner import select
+from backcheck.conformance.settings import Settings
 
 
 @pytest.fixture

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from conformance import cache
-from conformance.catalogue import CATALOGUE
-from conformance.conventions import CONVENTIONS
-from conformance.engines.builtin import SETTINGS, BuiltinEngine
-from conformance.engines.python import PythonEngine
-from conformance.examine import examine, judged, start_finding
-from conformance.handover import to_engine
-from conformance.judge import measure
-from conformance.runner import check, select
-from conformance.settings import Settings
-from oracle.mistakes import MISTAKES, optimizers
+from backcheck.conformance import cache
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.conventions import CONVENTIONS
+from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
+from backcheck.conformance.engines.python import PythonEngine
+from backcheck.conformance.examine import examine, judged, start_finding
+from backcheck.conformance.handover import to_engine
+from backcheck.conformance.judge import measure
+from backcheck.conformance.runner import check, select
+from backcheck.conformance.settings import Settings
+from backcheck.oracle.mistakes import MISTAKES, optimizers
 
 MODELS = [name for name, operation in CATALOGUE.items() if operation.form == "model"]
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformance import config
-from conformance.conventions import CONVENTIONS, toml_line
-from conformance.runner import select
-from conformance.trainer.settings import DEFAULTS, trainer_trials
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance import config
+from backcheck.conformance.conventions import CONVENTIONS, toml_line
+from backcheck.conformance.runner import select
+from backcheck.conformance.trainer.settings import DEFAULTS, trainer_trials
 
 LINEAR = "[sequential]\ninput = [2, 3]\nlayers = [{op = 'linear', weight = [4, 3]}"
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-import impl
-from audit import BEYOND, ITEMS
-from conformance.dropout import AT_ZEROS
-from conformance.engines.builtin import SETTINGS, BuiltinEngine
-from conformance.reports.grouping import failures
-from conformance.runner import check, select
+from backcheck import impl
+from backcheck.audit import BEYOND, ITEMS
+from backcheck.conformance.dropout import AT_ZEROS
+from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
+from backcheck.conformance.reports.grouping import failures
+from backcheck.conformance.runner import check, select
 
 BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}
 

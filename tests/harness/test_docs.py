@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from conformance import config
+from backcheck.conformance import config
 
 PAGES = [
     "README.md",

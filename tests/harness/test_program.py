@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from conformance.engines import manifest
-from conformance.engines.base import Call, EngineError, Unsupported
+from backcheck.conformance.engines import manifest
+from backcheck.conformance.engines.base import Call, EngineError, Unsupported
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "-std=c99"), ("c++", "-xc++")])

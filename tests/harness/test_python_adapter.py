@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from conformance.engines.python import PythonEngine
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance.engines.python import PythonEngine
 
 RELU = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
 

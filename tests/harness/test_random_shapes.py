@@ -4,13 +4,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from conformance.cases import Case
-from conformance.catalogue import CATALOGUE
-from conformance.draws import integers
-from conformance.engines.builtin import BuiltinEngine
-from conformance.examine import examine
-from conformance.settings import Settings
-from conformance.trial import Trial
+from backcheck.conformance.cases import Case
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.draws import integers
+from backcheck.conformance.engines.builtin import BuiltinEngine
+from backcheck.conformance.examine import examine
+from backcheck.conformance.settings import Settings
+from backcheck.conformance.trial import Trial
 
 SIZE = st.integers(3, 9)
 LAYERS = [name for name, operation in CATALOGUE.items() if operation.form == "layer"]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-import impl
-from audit import BEYOND, ITEMS
-from audit.records import instead_of
-from conformance.audit_run import audit_one
+from backcheck import impl
+from backcheck.audit import BEYOND, ITEMS
+from backcheck.audit.records import instead_of
+from backcheck.conformance.audit_run import audit_one
 
 HOSTILE = "a|b <img src=x> \\x1b[31m ``` [link](x) @someone\\n# title"
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformance.trainer.losses import read_losses
-from impl.errors import InputError
+from backcheck.common.errors import InputError
+from backcheck.conformance.trainer.losses import read_losses
 
 PYTHON = shlex.quote(sys.executable)
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from backcheck.cli import main
-from impl.tokenizer import BpeTokenizer
+from backcheck.impl.tokenizer import BpeTokenizer
 
 TYPE_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 VERSE = "The tide comes in, the tide goes out;\nthe gulls go round and round about.\n"
@@ -97,7 +97,7 @@ def write_gpt2(workspace):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than training a tiny model."""
-    monkeypatch.setattr("impl.training.run.plot_curves", lambda *_: None)
+    monkeypatch.setattr("backcheck.impl.training.run.plot_curves", lambda *_: None)
 
 
 @pytest.fixture

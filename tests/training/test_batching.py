@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from impl import MSE, BatchNorm, Dropout, Sequential
-from impl.data import batches, normalize, shift_randomly, split
-from impl.training import evaluate
+from backcheck.impl import MSE, BatchNorm, Dropout, Sequential
+from backcheck.impl.data import batches, normalize, shift_randomly, split
+from backcheck.impl.training import evaluate
 
 X, Y = np.arange(20).reshape(10, 2), np.arange(10)
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from impl import MSE, Adam, BatchNorm, InputError, Linear, Sequential, TrainStep
-from impl.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
+from backcheck.impl import MSE, Adam, BatchNorm, InputError, Linear, Sequential, TrainStep
+from backcheck.impl.checkpoint import load_checkpoint, read_checkpoint, save_checkpoint
 
 X = np.random.default_rng(0).standard_normal((5, 3), dtype=np.float32)
 
@@ -89,8 +89,8 @@ def test_other_safetensors_files(tmp_path, entries, cause):
 KILLED_WHILE_SAVING = """
 import resource, signal, sys
 import safetensors.numpy
-from impl import Linear
-from impl.checkpoint import save_checkpoint
+from backcheck.impl import Linear
+from backcheck.impl.checkpoint import save_checkpoint
 
 save_checkpoint(sys.argv[1], Linear(100, 100), metadata={"save": 1})
 # The system ends this process, with no clean-up, once it has written half of the next save.

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from impl import InputError
-from impl.data import image_csv, read_csv
+from backcheck.impl import InputError
+from backcheck.impl.data import image_csv, read_csv
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 CLEAN = "7,0,128,255\n3,9,8,0\n"

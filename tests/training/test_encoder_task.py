@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from impl import sinusoidal_positions
+from backcheck.impl import sinusoidal_positions
 
 NEAR_CHANCE = 0.6
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from impl import InputError
-from impl.data import read_idx
+from backcheck.impl import InputError
+from backcheck.impl.data import read_idx
 
 ARRAYS = arrays(st.sampled_from(["u1", "i1", "i2", "i4", "f4", "f8"]), array_shapes(max_side=4))
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)

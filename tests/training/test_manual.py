@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from PIL import Image
 
-from impl.training import Run
+from backcheck.impl.training import Run
 
 MANUAL = Path(__file__).parents[2] / "docs/training.md"
 

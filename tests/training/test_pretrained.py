@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from impl.pretrained import load_gpt2
+from backcheck.impl.pretrained import load_gpt2
 
 
 def gpt2_logits(w, ids):

@@ -14,9 +14,9 @@ from PIL import Image
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from backcheck.commands.train import IMAGE_SETTINGS, TEXT_SETTINGS
-from impl import TrainStep
-from impl.checkpoint import read_checkpoint
-from impl.training import ImageSettings, TextSettings
+from backcheck.impl import TrainStep
+from backcheck.impl.checkpoint import read_checkpoint
+from backcheck.impl.training import ImageSettings, TextSettings
 
 TEXT = "train text --data plays.txt"
 TEXT_OPTIONS = "--layers 1 --width 16 --context 8 --steps 12 --save-every 5 --dropout 0.2"
@@ -90,7 +90,7 @@ def test_a_small_model_trains_on_one_blas_thread(backcheck, after_steps, no_plot
 def test_a_second_interrupt_stops_at_once_unless_it_is_an_echo(
     backcheck, after_steps, monkeypatch, echo_seconds, saved
 ):
-    monkeypatch.setattr("impl.training.interrupts.ECHO_SECONDS", echo_seconds)
+    monkeypatch.setattr("backcheck.impl.training.interrupts.ECHO_SECONDS", echo_seconds)
     after_steps({7: lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)]})
     backcheck(f"{TRAIN} --out model.st", status=130)
     assert saved_step() == saved

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from impl import Decoder, DecoderConfig, InputError
-from impl.sampling import generate, next_token_probabilities
+from backcheck.impl import Decoder, DecoderConfig, InputError
+from backcheck.impl.sampling import generate, next_token_probabilities
 
 LOGITS = np.log(np.float32([0.1, 0.4, 0.2, 0.3])) - 5
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from impl.training import evaluate_checkpoint, load_classifier
+from backcheck.impl.training import evaluate_checkpoint, load_classifier
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from impl import InputError
-from impl.data import corpus
-from impl.data.tokens import TokenFile, evaluation_sequences, training_sequences
-from impl.tokenizer import BpeTokenizer, CharTokenizer, decode_lazily, tokenizer_from_json
+from backcheck.impl import InputError
+from backcheck.impl.data import corpus
+from backcheck.impl.data.tokens import TokenFile, evaluation_sequences, training_sequences
+from backcheck.impl.tokenizer import BpeTokenizer, CharTokenizer, decode_lazily, tokenizer_from_json
 
 seeded = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff") | st.just("\n"))

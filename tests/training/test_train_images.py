@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from impl.data.pictures import Framing, read_picture
+from backcheck.impl.data.pictures import Framing, read_picture
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 TRAIN = "train mnist --epochs 4 --batch-size 16 --lr 0.01 --out model.st --data"

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from impl import Decoder, save_weights_bin
-from impl.checkpoint import read_checkpoint, save_checkpoint
+from backcheck.impl import Decoder, save_weights_bin
+from backcheck.impl.checkpoint import read_checkpoint, save_checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 TRAIN = "train text --data plays.txt --out model.st --layers 1 --width 32 --context 16"
@@ -108,11 +108,11 @@ def test_samples_from_weights_bin_without_control_characters(backcheck, refused)
 PEAK_MEMORY = """
 import re, sys
 from pathlib import Path
-import impl.training.language_model, impl.training.run
-from impl.training import Run, train_text
+import backcheck.impl.training.language_model, backcheck.impl.training.run
+from backcheck.impl.training import Run, train_text
 
-impl.training.run.plot_curves = lambda *_: None
-impl.training.language_model.MOST_SCORED_TOKENS = 2**13
+backcheck.impl.training.run.plot_curves = lambda *_: None
+backcheck.impl.training.language_model.MOST_SCORED_TOKENS = 2**13
 train_text(sys.argv[1], Run("m.st", overwrite=True), layers=1, width=8, heads=1, steps=60)
 print(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 """

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from conformance.engines import driver
-from conformance.engines.base import Call, Engine, Reply, Signature, read_answer
-from conformance.engines.builtin import models, operations
-from conformance.settings import Settings
+from backcheck.conformance.engines import driver
+from backcheck.conformance.engines.base import Call, Engine, Reply, Signature, read_answer
+from backcheck.conformance.engines.builtin import models, operations
+from backcheck.conformance.settings import Settings
 
 SETTINGS = Settings({"gradients": "accumulated", "bad_input": "refused"})
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import impl
-from conformance.catalogue.models import DECODER
-from conformance.engines.builtin.operations import OPTIMIZERS, Step, build, load, views
-from conformance.judge import Tensors
-from oracle import architectures
-from oracle.weights import to_weights_bin
+from backcheck import impl
+from backcheck.conformance.catalogue.models import DECODER
+from backcheck.conformance.engines.builtin.operations import OPTIMIZERS, Step, build, load, views
+from backcheck.conformance.judge import Tensors
+from backcheck.oracle import architectures
+from backcheck.oracle.weights import to_weights_bin
 
 Tap = Callable[[str, Any], Any]
 

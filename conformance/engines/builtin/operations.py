@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-import impl
-import impl.sampling
-from conformance.cases import Operation
-from conformance.catalogue import CATALOGUE
-from conformance.judge import Tensors
+from backcheck import impl
+from backcheck.conformance.cases import Operation
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.judge import Tensors
+from backcheck.impl import sampling
 
 OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
     "sgd": impl.SGD,
@@ -35,7 +35,7 @@ def functions(dtype: str) -> dict[str, Callable[..., Any]]:
         return impl.sinusoidal_positions(length, width, dtype)
 
     def next_token_probabilities(**arguments: Any) -> np.ndarray:
-        return impl.sampling.next_token_probabilities(**arguments)
+        return sampling.next_token_probabilities(**arguments)
 
     plain: list[Callable[..., Any]] = [dropout, sinusoidal_positions, next_token_probabilities]
     plain += [cached_attention, clip_grad_norm, warmup_cosine]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from impl.errors import InputError
+from backcheck.common.errors import InputError
 
 
 def read_text(path: Path, max_bytes: int) -> str:
