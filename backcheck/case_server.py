@@ -17,9 +17,9 @@ def serve(config_file: Path) -> None:
     from backcheck.common.terminal import plain
     from backcheck.conformance import config
     from backcheck.conformance.engines.choice import open_engine
-    from backcheck.conformance.reports import failures, grouping
-    from backcheck.conformance.results import Results
-    from backcheck.conformance.runner import check, offered, select
+    from backcheck.conformance.judge.results import Results
+    from backcheck.conformance.reports import failures
+    from backcheck.conformance.runner import case_ids, check
 
     table = config.PYTEST | dict(config.load(config_file).pytest)
     if bool(table["adapter"]) == bool(table["exec"]):
@@ -31,29 +31,46 @@ def serve(config_file: Path) -> None:
 
     @functools.cache
     def run(name: str) -> Results:
-        return check(engine, select(settings, table["seed"], [name]))
+        return check(engine, settings, table["seed"], [name])
 
     with engine:
-        send({"cases": [trial.id for trial in offered(engine, select(settings, table["seed"]))]})
+        ids, notes = case_ids(engine, settings, table["seed"])
+        send({"cases": ids, "notes": notes})
+        firsts = {own.partition("/")[0]: own for own in reversed(ids)}.values()
         for case_id in map(str.strip, sys.stdin):
-            (finding,) = run(case_id).findings
-            text = finding.message or ""
-            if finding.bad:  # the operation's other cases sharpen the diagnosis
-                results = run(case_id.partition("/")[0])
-                own = [f for f in grouping.failures(results) if case_id in f.case_ids]
-                text = (
-                    "\n".join(plain(line) for f in own for line in failures.lines(f, results))
-                    or text
+            results = run(case_id)
+            # The operation's other cases sharpen a diagnosis, and show if any of it is compared.
+            if results.findings[0].bad or (case_id in firsts and not results.compared):
+                whole = run(case_id.partition("/")[0])
+                results = (
+                    whole
+                    if any(own.id == case_id and own.bad for own in whole.findings)
+                    else results
                 )
-            send({"verdict": finding.verdict, "text": text, "unchecked": finding.unchecked})
+            finding = next(own for own in results.findings if own.id == case_id)
+            lines = [
+                line
+                for own in results.failures_of(finding)
+                for line in failures.lines(own, results)
+            ]
+            text = "\n".join(map(plain, lines)) or plain(finding.message or "")
+            send(
+                {
+                    "id": case_id,
+                    "verdict": finding.verdict,
+                    "text": text,
+                    "unchecked": list(finding.unchecked),
+                }
+            )
 
 
 def send(message: Any) -> None:
-    print(json.dumps(message), flush=True)
+    print(json.dumps(message), file=sys.__stdout__, flush=True)
 
 
 def main() -> None:
     cli.unwind_on_signals()
+    sys.stdout = sys.stderr  # a reference may print
     from backcheck.common.errors import InputError
 
     try:

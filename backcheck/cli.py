@@ -52,8 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def unwind_on_signals() -> None:
     """Being told to stop acts like Ctrl-C: engines are ended, and no file is half written."""
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+    for stop in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGBREAK")):
+        if stop and signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)
 
 
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         return status
     except BrokenPipeError:  # the reader has left, as `head` does; the last flush must not fail
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 141  # as after SIGPIPE
     except (InputError, OSError, MemoryError) as error:
         print(*error_lines(error), sep="\n", file=sys.stderr)
         return 2

@@ -1,8 +1,10 @@
 """Makes each case a test, in a project whose backcheck.toml has a `pytest` table.
 
 The cases run in a process of their own, `backcheck.case_server`. So pytest imports neither torch
-nor NumPy on our account, and the user's modules never meet ours.
+nor NumPy on our account, and a run with no such file is left exactly as it was.
 """
+
+from __future__ import annotations
 
 import json
 import re
@@ -15,14 +17,26 @@ from typing import Any
 import pytest
 
 OPTS_IN = re.compile(r"^\s*\[?\s*pytest\s*[.\]=]", re.IGNORECASE | re.MULTILINE)
+NOTE = "backcheck note"  # the key of a test's property that the summary shows
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.name == "backcheck.toml" and OPTS_IN.search(
-        file_path.read_text("utf-8-sig", "replace")
-    ):
-        return EngineCases.from_parent(parent, path=file_path)
-    return None
+def pytest_configure(config: pytest.Config) -> None:
+    if int(pytest.__version__.partition(".")[0]) >= 7:  # older ones refuse these hooks
+        config.pluginmanager.register(Hooks(), "backcheck-cases")
+
+
+class Hooks:
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Any:
+        is_ours = file_path.name == "backcheck.toml"
+        if is_ours and OPTS_IN.search(file_path.read_text("utf-8-sig", "replace")):
+            return EngineCases.from_parent(parent, path=file_path)
+        return None
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        reports = [report for own in terminalreporter.stats.values() for report in own]
+        properties = [own for report in reports for own in getattr(report, "user_properties", ())]
+        for note in dict.fromkeys(own[1] for own in properties if own[0] == NOTE):
+            terminalreporter.write_line(f"backcheck: {note}")
 
 
 class EngineCases(pytest.File):
@@ -39,12 +53,16 @@ class EngineCases(pytest.File):
         greeting = self.receive()
         if "refusal" in greeting:
             raise self.CollectError(greeting["refusal"])
+        self.notes = greeting["notes"]
         for case_id in greeting["cases"]:
             yield Case.from_parent(self, name=case_id)
 
     def ask(self, case_id: str) -> Any:
         print(case_id, file=self.server.stdin, flush=True)
-        return self.receive()
+        answer = self.receive()
+        while answer.get("id", case_id) != case_id:  # that of a test which was stopped as it waited
+            answer = self.receive()
+        return answer
 
     def receive(self) -> Any:
         assert self.server.stdout is not None
@@ -59,12 +77,18 @@ class EngineCases(pytest.File):
 class Case(pytest.Item):
     def runtest(self) -> None:
         assert isinstance(self.parent, EngineCases)
-        answer = self.parent.ask(self.name)
+        answer, op = self.parent.ask(self.name), self.name.partition("/")[0]
+        self.user_properties += [(NOTE, note) for note in self.parent.notes]
         if answer.get("verdict") == "unsupported":
             pytest.skip(f"unsupported: {answer['text']}")
         if answer.get("verdict") != "pass":
             pytest.fail(answer.get("refusal") or answer["text"], pytrace=False)
-        self.user_properties += [("unchecked", part) for part in answer["unchecked"]]
+        for part in answer["unchecked"]:
+            words = "forward only" if part == "backward" else f"without its {part}"
+            self.user_properties += [
+                ("unchecked", part),
+                (NOTE, f"{op} has cases that passed {words}"),
+            ]
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

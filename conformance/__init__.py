@@ -1,1 +1,6 @@
-"""Runs an engine beside the oracle: cases, engines, judge, diagnosis and reports."""
+"""The harness. One check runs through its folders in this order:
+
+    cases, explorer → forms (the expected result) → engines → judge → diagnosis → reports
+
+`runner.py` leads it through them. `catalogue/` holds the operations that need no reference of yours.
+"""

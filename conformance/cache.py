@@ -1,55 +1,102 @@
-"""Keeps the oracle's answers on disk, so that a repeated check never imports torch."""
+"""Keeps the oracle's answers on disk, so that a repeated check never imports torch.
+
+Only what is made of our own code is kept. A user's reference may read anything, so no key could
+tell when its answer has gone stale.
+"""
 
 import contextlib
 import dataclasses
 import functools
 import hashlib
-import importlib
 import importlib.util
-import json
 import os
+import pickle
+import types
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from backcheck import conformance, oracle
-from backcheck.conformance.engines import wire
-from backcheck.conformance.judge import Tensors
+from backcheck.conformance.cases.records import Operation
+from backcheck.oracle.lazy import evaluate
 
-LIMIT = 512 << 20  # bytes; beyond it, the entries that were used longest ago are removed
-CHECK_EVERY = 32 << 20  # bytes written between two looks at the size
+LIMIT = 1 << 30  # bytes; beyond it, the entries that were used longest ago are removed
+CHECK_EVERY = 64 << 20  # bytes written between two looks at the size
 
-Answer = tuple[Any, Tensors]  # JSON data and arrays
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def ask(question: str, *arguments: Any) -> Answer:
-    """What `conformance.truth.MODULE.FUNCTION(*arguments)` gives, from the cache if it can."""
-    text = json.dumps([fingerprint(), question, arguments], default=_as_data)
-    key = hashlib.sha256(text.encode()).hexdigest()
-    path = user_cache_path("backcheck") / f"{key}.answer"
-    with contextlib.suppress(OSError):
-        data = path.read_bytes()
-        if data[:4] == _checksum(key, data[4:]):
-            with contextlib.suppress(OSError):
-                path.touch()
-            return wire.unpack(data[4:])
-    module, function = question.split(".")
-    answer = getattr(importlib.import_module(f"backcheck.conformance.truth.{module}"), function)(
-        *arguments
-    )
-    data = wire.pack(*answer)
-    with contextlib.suppress(OSError):  # a folder that cannot be written only costs time
-        _store(path, _checksum(key, data) + data)
-    return wire.unpack(data)
+class NotOurs(Exception):
+    """An argument holds code or objects that the fingerprint does not cover."""
+
+
+def cached(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function whose result depends on its arguments alone."""
+
+    @functools.wraps(function)
+    def from_cache(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            text = fingerprint() + spelled([function, args, kwargs])
+        except NotOurs:
+            return function(*args, **kwargs)
+        key = hashlib.sha256(text.encode()).hexdigest()
+        path = user_cache_path("backcheck") / f"{key}.answer"
+        with contextlib.suppress(OSError):
+            data = memoryview(path.read_bytes())
+            if data[:4] == _checksum(key, data[4:]):
+                with contextlib.suppress(OSError):
+                    path.touch()
+                return pickle.loads(data[4:])
+        with evaluate.on_one_thread():  # so that the same question always gets the same digits
+            answer = function(*args, **kwargs)
+        with contextlib.suppress(OSError):  # a folder that cannot be written only costs time
+            _store(path, key, pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
+        return answer
+
+    return from_cache
+
+
+def spelled(value: Any) -> str:
+    """Text that is equal only for equal values."""
+    if value is None or isinstance(value, str | int | float):
+        return repr(value)
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelled, value))}]"
+    if isinstance(value, Mapping):
+        return spelled(list(value.items()))
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    if isinstance(value, Operation):
+        if type(value) is not Operation:
+            raise NotOurs
+        return _spelled_operation(value)
+    if hasattr(value, "cache_key"):
+        return spelled(value.cache_key())
+    if dataclasses.is_dataclass(value):
+        return spelled([type(value).__name__, [*vars(value).values()]])
+    if isinstance(value, types.FunctionType) and value.__module__.startswith("backcheck."):
+        code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+        place = [value.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable.hex()]
+        return spelled([place, cells, value.__defaults__])
+    raise NotOurs
+
+
+@functools.cache
+def _spelled_operation(operation: Operation) -> str:
+    fields = {name: value for name, value in vars(operation).items() if name != "cases"}
+    return hashlib.sha256(spelled(fields).encode()).hexdigest()
 
 
 @functools.cache
 def fingerprint() -> str:
     """Of everything that an answer depends on besides its question: our code, torch and NumPy."""
-    sources = [path for package in (oracle, conformance) for path in _sources(package.__path__[0])]
+    folders = [Path(package.__path__[0]) for package in (oracle, conformance)]
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     torch = importlib.util.find_spec("torch")
     if torch and torch.origin:
         sources.append(Path(torch.origin).with_name("version.py"))
@@ -59,34 +106,20 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
-def _sources(folder: str) -> list[Path]:
-    return sorted(Path(folder).rglob("*.py"))
-
-
-def _as_data(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-    if hasattr(value, "cache_key"):
-        return value.cache_key()
-    if dataclasses.is_dataclass(value):
-        return vars(value)
-    if callable(value):  # a draw: the catalogue's source and the case's name determine it
-        return None
-    raise TypeError(f"{type(value).__name__} cannot be part of a cache key")
-
-
-def _checksum(key: str, data: bytes) -> bytes:
+def _checksum(key: str, data: bytes | memoryview) -> bytes:
     return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
 
 
 _unchecked = CHECK_EVERY
 
 
-def _store(path: Path, data: bytes) -> None:
+def _store(path: Path, key: str, data: bytes) -> None:
     # A parallel run that reads half an entry finds the checksum wrong, and computes it too.
     global _unchecked
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    if len(data) > LIMIT / 8:  # it would push out everything else
+        return
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.write_bytes(_checksum(key, data) + data)
     _unchecked += len(data)
     if _unchecked >= CHECK_EVERY:
         _unchecked = 0

@@ -1,122 +1,225 @@
-"""Takes an engine through the catalogue."""
+"""Takes an engine through its operations: from the cases, by way of the judge, to the results."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from backcheck.common.errors import InputError
 from backcheck.common.spelling import nearest, suggestion
+from backcheck.conformance.cases.records import Case, Operation
+from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.diagnosis import diagnose
+from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
-from backcheck.conformance.examine import Observation, examine, keep_for_replay, turned_away
-from backcheck.conformance.results import Finding, Results
-from backcheck.conformance.settings import Settings
-from backcheck.conformance.trial import Trial
+from backcheck.conformance.explorer import derived_cases
+from backcheck.conformance.judge.admission import applies, turned_away
+from backcheck.conformance.judge.confirm import with_pass_confirmed
+from backcheck.conformance.judge.examine import Observation, examine, known_wrong
+from backcheck.conformance.judge.results import Failure, Finding, Results
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
 
 Progress = Callable[[int, int, str], None]  # done, of how many, what is next
 
 
-def select(settings: Settings, seed: int, names: Sequence[str] = ()) -> list[Trial]:
-    """The trials of the given operations (`linear`) or cases (`linear/square`), or else all."""
-    trials = [
-        Trial(operation, case, settings, seed)
-        for operation in CATALOGUE.values()
-        for case in [
-            *operation.cases,
-            *(settings.sequential if operation.name == "sequential" else ()),
-        ]
-    ]
-    trials = [trial for trial in trials if trial.applies]
-    for name in names:
-        known = [trial.id for trial in trials] if "/" in name else list(CATALOGUE)
-        if name not in known:
-            raise InputError(f"there is no operation or case {name}{suggestion(name, known)}")
-    return [t for t in trials if not names or t.id in names or t.operation.name in names]
+def operations_of(settings: Settings) -> dict[str, Operation]:
+    """A user's own reference takes the place of the catalogue's of the same name."""
+    return CATALOGUE | {operation.name: operation for operation in settings.references}
 
 
-def offered(engine: Engine, trials: Sequence[Trial]) -> list[Trial]:
-    """Those of the operations that the engine has. There must be some."""
-    try:
-        signatures = engine.signatures()
-    except EngineError as error:
-        raise InputError(f"{engine.name}: asked which operations it supports, {error}") from None
-    if own := [trial for trial in trials if trial.operation.name in signatures]:
-        return own
-    raise InputError("; ".join([f"{engine.name} offers no operation", *_likely_typos(signatures)]))
-
-
-def check(engine: Engine, trials: Sequence[Trial], progress: Progress | None = None) -> Results:
-    command = f"backcheck check {engine.command}".strip()
-    results = Results(engine.name, command, trials[0].seed, trials[0].dtype, [])
+def check(
+    engine: Engine,
+    settings: Settings,
+    seed: int = 0,
+    names: Sequence[str] = (),
+    progress: Progress | None = None,
+    operations: Mapping[str, Operation] | None = None,
+) -> Results:
+    """`names` are operations (`linear`) or cases (`linear/square`); by default, it checks all."""
+    operations = operations or operations_of(settings)
+    results = Results(engine.name, engine.command, seed, "", [])
     try:
         signatures = engine.signatures()
     except EngineError as error:
         message = f"asked which operations it supports, {error}"
-        results.findings = [
-            Finding("describe", "describe", "error", message=message, output=error.output)
-        ]
-        return results
-    results.notes = list(_likely_typos(signatures))
+        finding = Finding("describe", "describe", "error", message=message, output=error.output)
+        return replace(
+            results, findings=[finding], failures=[Failure("describe", None, [finding], finding)]
+        )
 
-    suspected: dict[str, Any] = {}  # conventions that have explained earlier operations
-    for op in dict.fromkeys(trial.operation.name for trial in trials):
-        if progress:
-            progress(len(results.findings), len(trials), op)
-        own = [trial for trial in trials if trial.operation.name == op]
-        results.findings += _check_operation(engine, own, signatures.get(op), suspected)
-    _scope_conventions(results)
-    return results
-
-
-def _check_operation(
-    engine: Engine, trials: Sequence[Trial], signature: Signature | None, suspected: dict[str, Any]
-) -> list[Finding]:
+    firsts = _selected(_functions(operations, signatures, settings, seed), names)
     findings: list[Finding] = []
+    failures: list[Failure] = []
+    suspected: dict[str, Any] = {}  # conventions that have explained earlier operations
+    for done, first in enumerate(firsts):
+        if progress:
+            progress(done, len(firsts), first.function)
+        signature = signatures.get(first.function)
+        cases = [
+            own.partition("/")[2]
+            for own in names
+            if own.partition("/")[0] in (first.function, first.operation.name)
+        ]
+        is_whole = not cases or "" in cases
+        trials = (
+            trials_of(engine, first, signature)
+            if is_whole
+            else _named(engine, first, signature, cases)
+        )
+        observations = _examined(engine, trials, signature)
+        if signature and is_whole:
+            observations = with_pass_confirmed(observations)
+        findings += [own.finding for own in observations]
+        if signature and any(own.finding.bad for own in observations):
+            failures += diagnose(engine, observations, signature, suspected)
+
+    offered = [first for first in firsts if first.function in signatures] or firsts
+    dtype = " and ".join(dict.fromkeys(first.precision.storage for first in offered))
+    notes = [*_unknown_names(operations, signatures), *settings.notes()]
+    return replace(
+        results,
+        dtype=dtype,
+        findings=findings,
+        failures=gathered(failures, findings, operations),
+        notes=notes,
+    )
+
+
+def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], list[str]]:
+    """Those of every operation that the engine offers, and the notes that need no case to be run."""
+    operations = operations_of(settings)
+    try:
+        signatures = engine.signatures()
+    except EngineError as error:
+        raise InputError(f"{engine.name}: asked which operations it supports, {error}") from None
+    notes = [*_unknown_names(operations, signatures), *settings.notes()]
+    firsts = (
+        own
+        for own in _functions(operations, signatures, settings, seed)
+        if own.function in signatures
+    )
+    ids = [
+        trial.id
+        for first in firsts
+        for trial in trials_of(engine, first, signatures[first.function])
+    ]
+    if not ids:
+        raise InputError("; ".join([f"{engine.name} offers no operation", *notes]))
+    return ids, notes
+
+
+def _functions(
+    operations: Mapping[str, Operation],
+    signatures: Mapping[str, Signature],
+    settings: Settings,
+    seed: int,
+) -> Iterator[Trial]:
+    """A trial of the first case, for each of the engine's implementations of each operation."""
+    for name, operation in operations.items():
+        variants = [
+            own.partition("__")[2]
+            for own in signatures
+            if own.partition("__")[0] == name and not own.endswith("__")
+        ]
+        for variant in variants or [""]:
+            yield Trial(operation, operation.cases[0], settings, seed, variant)
+
+
+def _selected(firsts: Iterator[Trial], names: Sequence[str]) -> list[Trial]:
+    known: dict[str, list[Trial]] = {}
+    every = list(firsts)
+    for first in every:
+        for name in {first.function, first.operation.name}:
+            known.setdefault(name, []).append(first)
+    wanted = [name.partition("/")[0] for name in names]
+    for name in wanted:
+        if name not in known:
+            raise InputError(f"there is no operation {name}{suggestion(name, known)}")
+    return [
+        first for first in every if not names or {first.function, first.operation.name} & {*wanted}
+    ]
+
+
+def listed_trials(engine: Engine, first: Trial) -> list[Trial]:
+    own: Sequence[Case] = (
+        first.settings.sequential if first.operation is CATALOGUE["sequential"] else ()
+    )
+    trials = (first.of(case) for case in [*first.operation.cases, *own])
+    return [trial for trial in trials if applies(engine, trial)]
+
+
+def trials_of(engine: Engine, first: Trial, signature: Signature | None) -> list[Trial]:
+    """The listed cases, and then those derived from each example that the engine takes."""
+    listed = listed_trials(engine, first)
+    examples = [own for own in listed if own.case.is_example and not turned_away(own, signature)]
+    derived = (own.of(case) for own in examples if own.settings.vary for case in derived_cases(own))
+    return [*listed, *(trial for trial in derived if applies(engine, trial))]
+
+
+def _named(
+    engine: Engine, first: Trial, signature: Signature | None, cases: Sequence[str]
+) -> list[Trial]:
+    trials = listed_trials(engine, first)
+    if not set(cases) <= {trial.case.name for trial in trials}:
+        trials = trials_of(engine, first, signature or Signature((), takes_any=True))
+    ids = [trial.id for trial in trials]
+    for name in (f"{first.function}/{case}" for case in cases):
+        if name not in ids:
+            near = nearest(name, ids, cutoff=0.55)
+            raise InputError(
+                f"there is no case {name}" + (f"; did you mean {near}?" if near else "")
+            )
+    return [trial for trial in trials if trial.case.name in cases]
+
+
+def _examined(
+    engine: Engine, trials: Sequence[Trial], signature: Signature | None
+) -> list[Observation]:
     observations: list[Observation] = []
+    hangs, crashed = 0, set()
     for trial in trials:
-        if finding := turned_away(trial, signature):
-            findings.append(finding)
-        elif sum(observation.hung for observation in observations) >= PATIENCE:
-            message = f"not run, since {PATIENCE} cases before it did not end"
-            findings.append(Finding(trial.id, trial.operation.name, "error", message=message))
-        else:
-            observations.append(examine(engine, trial))
-            findings.append(observations[-1].finding)
-    if signature and any(observation.finding.bad for observation in observations):
-        diagnose(engine, observations, signature, suspected)
-    for observation in observations:
-        keep_for_replay(engine, observation)
-    return findings
-
-
-def _likely_typos(signatures: Mapping[str, Signature]) -> Iterator[str]:
-    absent = [op for op in CATALOGUE if op not in signatures]
-    for name, signature in signatures.items():
-        if name not in CATALOGUE:
-            if meant := nearest(name, absent, cutoff=0.75):
-                yield f"{name} is not an operation, and was not checked; did you mean {meant}?"
+        base = trial.case.base
+        if base and (base.name in crashed or hangs >= PATIENCE):
             continue
-        known = [*CATALOGUE[name].options, *CATALOGUE[name].arrays, "params"]
-        unused = [option for option in CATALOGUE[name].options if option not in signature.takes]
+        if finding := turned_away(trial, signature):
+            seen = Observation(trial, finding)
+        elif hangs >= PATIENCE:
+            message = f"not run, since {PATIENCE} cases before it did not end"
+            seen = Observation(trial, Finding(trial.id, trial.function, "error", message=message))
+        else:
+            seen = examine(engine, trial, known=known_wrong(observations))
+            hangs += bool(seen.error and seen.error.hung)
+        if seen.finding.verdict == "error":
+            crashed.add(trial.case.name)
+        observations.append(seen)
+    return observations
+
+
+def _unknown_names(
+    operations: Mapping[str, Operation], signatures: Mapping[str, Signature]
+) -> Iterator[str]:
+    absent, unknown = [op for op in operations if op not in signatures], []
+    for function, signature in signatures.items():
+        operation = operations.get(function.partition("__")[0])
+        if operation is None:
+            spellings = {op.replace("_", ""): op for op in absent}
+            meant = nearest(function.replace("_", ""), spellings, cutoff=0.75)
+            if (meant and sorted(meant) == sorted(function.replace("_", "").lower())) or (
+                meant and len(meant) > 5
+            ):
+                yield f"{function} is not an operation, and was not checked; did you mean {spellings[meant]}?"
+            elif signature.is_own:
+                unknown.append(function)
+            continue
+        known = [*operation.options, *operation.arrays, "params"]
+        unused = [option for option in operation.options if option not in signature.takes]
         for option in signature.takes:
             if option not in known and (meant := nearest(option, unused, cutoff=0.55)):
-                yield f"{name} has no option {option}; did you mean {meant}?"
-
-
-def _scope_conventions(results: Results) -> None:
-    """Where other operations pass as they are, a convention is to be declared for one alone."""
-    content = [
-        op
-        for op, own in results.by_op().items()
-        if {f.verdict for f in own} - {"unsupported"} == {"pass"}
-    ]
-    settled = {"inputs"} if content else set()
-    for operation in (CATALOGUE[op] for op in content):
-        # One that is both a layout and a formula cancels out, so a pass says nothing of it.
-        settled |= set(operation.layouts.values()) ^ set(operation.conventions)
-    for finding in results.findings:
-        if finding.op in CATALOGUE and CATALOGUE[finding.op].form != "model":
-            scoped = {name: f"{finding.op}.{name}" for name in settled}
-            finding.convention = {scoped.get(k, k): v for k, v in finding.convention.items()}
+                yield f"{function} has no option {option}; did you mean {meant}?"
+    if unknown:
+        yield (
+            f"not checked, since there is no reference for: {', '.join(unknown)}. Write one with "
+            '@backcheck.reference and declare references = "reference.py", '
+            "or start a helper's name with _"
+        )

@@ -1,4 +1,5 @@
-"""The operations and models in stock PyTorch. Shares no code with `impl`.
+"""What is right, for any PyTorch reference: its truth, its noise and its kinks.
 
-`architectures` and `weights` are plain data and NumPy; every other module imports torch.
+`expect.py` is the way in. `names`, `precision`, `budget`, `architectures` and `weights` need only
+NumPy; every other module imports torch. Nothing here shares code with `impl`.
 """

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Shape = tuple[int, ...]
+from backcheck.oracle.names import Shape
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Node:
     options: dict[str, Any] = field(default_factory=dict)
     layers: tuple["Node", ...] = ()
     owner: str | None = None  # the layer whose parameters it shares
+    formula: dict[str, Any] = field(default_factory=dict)  # the conventions that it follows
 
     def parameter(self, array: str) -> str:
         return f"{self.owner or self.name}.{array}"

@@ -1,70 +1,175 @@
-"""Runs an operation on NumPy arrays and names what comes out: `output`, `grad.x`, ..."""
+"""Runs a reference forward and backward on NumPy arrays, and names what comes out."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from backcheck.oracle import operations
+from backcheck.oracle.names import LOSS, Name, Tensors
+from backcheck.oracle.precision import dtype_named
+from backcheck.oracle.retyping import Retyped
+from backcheck.oracle.taps import Taps
 
-Arrays = dict[str, np.ndarray]
-Function = Callable[..., Any]
-
-# The tensors are small, and one thread always sums in the same order.
-torch.set_num_threads(1)
-
-
-def to_torch(arrays: Mapping[str, np.ndarray], dtype: str) -> dict[str, Tensor]:
-    return {
-        name: torch.from_numpy(np.array(array, dtype if array.dtype.kind == "f" else None))
-        for name, array in arrays.items()
-    }
+HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
-def to_numpy(tensors: Mapping[str, Tensor]) -> Arrays:
-    return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+@dataclass(frozen=True)
+class Computation:
+    """A reference, with everything but its tensors filled in."""
+
+    forward: Callable[[dict[Name, Tensor], Taps], dict[Name, Tensor]]
+    differentiable: tuple[Name, ...] = ()
+    state: tuple[Name, ...] = ()  # inputs that it updates in place
+    device: str = "cpu"
 
 
-@functools.cache
-def stock(op: str) -> Function:
-    """The operation's function, which takes from its keywords only those that it knows."""
-    function = getattr(operations, op)
+def as_written(storage: str) -> Retyped:
+    return Retyped({}, {}, default=torch.float64 if storage == "float64" else None)
+
+
+def in_float64(storage: str, mode: type[Retyped] = Retyped) -> Retyped:
+    actual = dict.fromkeys([*HALF_TYPES, torch.float32], torch.float64)
+    return mode(actual, {torch.float64: getattr(torch, storage)}, default=torch.float64)
+
+
+def in_float32() -> Retyped:
+    return Retyped({torch.float64: torch.float32}, {torch.float32: torch.float64}, torch.float32)
+
+
+def to_torch(array: np.ndarray) -> Tensor:
+    """It shares the array's memory where it can."""
+    array = np.require(array, requirements=["C", "W"])
+    if array.dtype.kind not in "fiub":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.detach()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.cpu().view(torch.int16).numpy().view(dtype_named("bfloat16"))
+    return tensor.numpy(force=True)
+
+
+@functools.lru_cache(maxsize=256)
+def taking_known(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, made to skip the keywords that it does not know."""
     known = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
+        return function
     return lambda **given: function(**{name: given[name] for name in given if name in known})
 
 
-def gather_lists(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """`grads.0`, `grads.1`, ... become the one list `grads`."""
+def arguments_in(tensors: Mapping[Name, Tensor]) -> dict[str, Any]:
+    """The inputs by name, with the numbered ones gathered into lists."""
     arguments: dict[str, Any] = {}
     for name, tensor in tensors.items():
-        stem, _, index = name.partition(".")
-        if index.isdigit():
-            arguments.setdefault(stem, []).append(tensor)
-        else:
-            arguments[name] = tensor
+        if name.kind == "input" and name.number is None:
+            arguments[name.of] = tensor
+        elif name.kind == "input":
+            arguments.setdefault(name.of, []).append(tensor)
     return arguments
 
 
-def run(
-    function: Function,
-    arrays: Mapping[str, np.ndarray],
-    options: Mapping[str, Any],
-    dtype: str,
-    differentiable: Sequence[str] = (),
-    state: Sequence[str] = (),
-) -> Arrays:
-    """Forward, and backward if `arrays` holds a `dy` that fits the output."""
-    tensors = to_torch(arrays, dtype)
-    leaves = [tensors[name].requires_grad_() for name in differentiable]
-    output = function(**{**options, **gather_lists(tensors)}, dtype=getattr(torch, dtype))
-    if isinstance(output, list):
-        return to_numpy({f"output.{i}": item for i, item in enumerate(output)})
-    results = {"output": output, **{name: tensors[name] for name in state}}
-    if "dy" in tensors and tensors["dy"].shape == output.shape and output.requires_grad:
-        grads = torch.autograd.grad(output, leaves, tensors["dy"], materialize_grads=True)
-        results |= {f"grad.{name}": grad for name, grad in zip(differentiable, grads, strict=True)}
-    return to_numpy(results)
+def named_outputs(result: Any, key: str = "") -> dict[Name, Tensor]:
+    """The tensors of a tensor, a tuple or a dict. A complex one gets a last axis of two."""
+    if isinstance(result, Tensor):
+        result = result.to_dense() if result.layout != torch.strided else result
+        real = torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
+        return {Name("output", key): real}
+    if not isinstance(result, Mapping | tuple | list):
+        return {}
+    outputs: dict[Name, Tensor] = {}
+    for own, item in result.items() if isinstance(result, Mapping) else enumerate(result):
+        outputs |= named_outputs(item, f"{key}.{own}" if key else str(own))
+    return outputs
+
+
+@contextlib.contextmanager
+def plain_pytorch(default: torch.dtype | None = None) -> Iterator[None]:
+    """Whatever the caller has switched on or off, which is put back afterwards."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(default or before)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            sdpa_kernel(SDPBackend.MATH),  # fused attention would hide its sums from the noise
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    if before > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if before > 1:
+            torch.set_num_threads(before)
+
+
+def run(computation: Computation, arrays: Tensors, types: Retyped) -> Tensors:
+    """Forward, and backward from the loss or from each output that `arrays` has a dy for.
+
+    An activation or a layer's gradient in `arrays` takes the place of the reference's own.
+    """
+    return run_on(computation, tensors_for(computation, arrays, types), types)
+
+
+def tensors_for(computation: Computation, arrays: Tensors, types: Retyped) -> dict[Name, Tensor]:
+    with torch.inference_mode(False):
+        return {n: types.made_from(to_torch(a), computation.device) for n, a in arrays.items()}
+
+
+def run_on(computation: Computation, given: dict[Name, Tensor], types: Retyped) -> Tensors:
+    with plain_pytorch(types.default):
+        leaves = {name: given[name].requires_grad_() for name in computation.differentiable}
+        # Autograd lets a reference work in place on the copy of a leaf, but not on the leaf.
+        given |= {n: types.adopt(t.clone()) for n, t in leaves.items() if n.kind == "input"}
+        taps = Taps(given)
+        with types:
+            outputs = computation.forward(given, taps)
+        results = taps.activations() | outputs
+        results |= {name.as_kind("state"): given[name] for name in computation.state}
+        results |= _gradients(outputs, leaves, given, taps)
+        return {name: to_numpy(tensor) for name, tensor in (results | taps.surroundings).items()}
+
+
+def _gradients(
+    outputs: dict[Name, Tensor], leaves: dict[Name, Tensor], given: dict[Name, Tensor], taps: Taps
+) -> dict[Name, Tensor]:
+    upstream = {
+        name: torch.ones_like(y) if name == LOSS else given.get(name.as_kind("dy"))
+        for name, y in outputs.items()
+        if y.requires_grad and name.kind in ("output", "loss")
+    }
+    pairs = [
+        (outputs[name], dy.to(outputs[name].dtype))
+        for name, dy in upstream.items()
+        if dy is not None and dy.shape == outputs[name].shape
+    ]
+    if not (pairs and leaves):
+        return {}
+    ends, dys = zip(*pairs, strict=True)
+    # The graph is kept, since the reference may close over a part of the caller's.
+    found = torch.autograd.grad(ends, [*leaves.values()], dys, retain_graph=True, allow_unused=True)
+    grads = {
+        name.as_kind("grad"): torch.zeros_like(leaf) if grad is None else grad.to_dense()
+        for (name, leaf), grad in zip(leaves.items(), found, strict=True)
+    }
+    return taps.in_backward_order(grads)

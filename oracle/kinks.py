@@ -1,29 +1,126 @@
-"""Where rounding alone can send an engine down another branch than PyTorch."""
+"""Finds the results that hang on a kink: abs, clamp, max, where, sort or any other branch.
 
-import math
+At a kink, or within rounding of one, either branch is right. The inputs are moved a little, in
+float64. A result that is smooth there moves along a straight line, and one at a kink jumps.
+"""
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
-from backcheck.oracle.architectures import Node
+import numpy as np
 
-KINKED = ("relu", "max_pool2d")
+from backcheck.oracle.budget import (
+    ALONE,
+    FREE,
+    SAFETY,
+    Expected,
+    error_of,
+    finite,
+    rms,
+    slope_of,
+)
+from backcheck.oracle.names import Name, Tensors, of_kind
+from backcheck.oracle.precision import Precision, largest
+
+REACH, HALF_REACH = 64, 2  # how far the inputs are moved, in rounding errors
+TIE_BREAK = 1e-13
+DIRECTIONS, DIRECTIONS_AT_A_KINK = 2, 6
 
 
-def distance_to_kink(node: Node, x: Tensor) -> float:
-    """How far the nearest value of the layer's input is from changing a branch.
+@dataclass
+class Jumps:
+    """Of one tensor."""
 
-    Exact zeros and exact ties are no matter of rounding, and do not count.
+    found: np.ndarray  # which elements jump
+    seen: list[np.ndarray] = field(default_factory=list)  # how far each element did, in each run
+
+
+def find_jumps(
+    exact: Callable[[Tensors], Tensors],
+    arrays: Tensors,
+    moving: list[Name],
+    truth: Tensors,
+    precision: Precision,
+    rng: np.random.Generator,
+) -> dict[Name, Jumps]:
+    reach = (HALF_REACH if precision.half else REACH) * precision.eps
+    start = {name: arrays[name].astype(np.float64) for name in moving}
+    sizes = {name: reach * _sizes(x) for name, x in start.items()}
+    # The zeros that a ReLU leaves do not move with the inputs, so a layer's own input gets an offset.
+    for name, x in of_kind(truth, "layer_input").items():
+        start[name], sizes[name] = np.zeros(()), TIE_BREAK * _sizes(x)
+    jumps: dict[Name, Jumps] = {}
+    for number in range(DIRECTIONS_AT_A_KINK):
+        if number == DIRECTIONS and not jumps:
+            break
+        step = {name: size * rng.normal(size=size.shape) for name, size in sizes.items()}
+        with contextlib.suppress(RuntimeError, ValueError):  # the step has left the domain
+            runs = [exact(arrays | {n: start[n] + t * step[n] for n in step}) for t in (1, -1, 0.5)]
+            for name, value in truth.items():
+                if name.kind != "layer_input" and all(
+                    run[name].shape == value.shape for run in runs
+                ):
+                    _note(jumps, name, value, [run[name] for run in runs], precision)
+    return jumps
+
+
+def _sizes(x: np.ndarray) -> np.ndarray:
+    """Zeros move too, by as much as a usual value."""
+    return np.where(x == 0, rms(finite(x)) or 1, np.abs(finite(x)))
+
+
+def _note(
+    jumps: dict[Name, Jumps],
+    name: Name,
+    truth: np.ndarray,
+    runs: list[np.ndarray],
+    precision: Precision,
+) -> None:
+    ahead, back, halfway = (finite(error_of(run, truth)) for run in runs)
+    bend = np.maximum(np.abs(ahead + back), np.abs(ahead - 2 * halfway))  # 0 on a straight line
+    rounding = precision.eps * largest(truth) if truth.dtype.kind == "f" else 0
+    found = bend > np.maximum(0.3 * np.maximum(np.abs(ahead), np.abs(back)), rounding)
+    if found.any():
+        own = jumps.setdefault(name, Jumps(found))
+        own.found = own.found | found
+        own.seen += [ahead * found, back * found]
+
+
+def labels_for(jumps: Jumps, truth: np.ndarray, x: np.ndarray | None) -> np.ndarray | None:
+    """Which elements are left out, or compared by their sum. None if too little would remain.
+
+    `x` is the input that this is the gradient of. Where equal values of it are tied for a maximum,
+    they may share their gradient in any way, so long as none of it is lost or doubled.
     """
-    if node.op == "relu":
-        gaps = x.detach().abs()
-    elif node.op == "max_pool2d" and node.options["kernel"] > 1:
-        kernel, padding = node.options["kernel"], node.options.get("padding", 0)
-        planes = F.pad(x.detach().flatten(0, 1)[:, None], [padding] * 4, value=-math.inf)
-        windows = F.unfold(planes, kernel, stride=node.options.get("stride") or kernel)
-        best, second = windows.topk(2, dim=1).values.unbind(1)
-        gaps = best - second
-    else:
-        return math.inf
-    return torch.where(gaps > 0, gaps, math.inf).min().item()
+    labels = np.where(jumps.found, FREE, ALONE)
+    if x is not None and x.ndim:
+        values = np.unique(x.astype(np.float64), return_inverse=True)[1].reshape(x.shape)
+        for axes in range(x.ndim - 1, -1, -1):  # within each row, each plane, ... the whole array
+            blocks = np.arange(np.prod(x.shape[:axes], dtype=int))
+            blocks = blocks.reshape(*x.shape[:axes], *[1] * (x.ndim - axes))
+            groups = np.unique(blocks * x.size + values, return_inverse=True)[1].ravel()
+            moved = np.bincount(groups, np.abs(jumps.seen).sum(0).ravel())
+            lost = sum(np.abs(np.bincount(groups, seen.ravel())) for seen in jumps.seen)
+            shared = ((moved > 0) & (lost < 0.05 * moved))[groups].reshape(x.shape)
+            if shared.any() and (axes == 0 or shared[jumps.found].all()):
+                labels = np.where(shared, groups.reshape(x.shape), labels)
+                break
+    small = rms(np.array(jumps.seen)) < 0.05 * rms(finite(truth))
+    return None if small and np.mean(labels == FREE) > 0.5 else labels
+
+
+def blurred(expected: Expected, jumps: Jumps) -> Expected:
+    """Where a changed branch reaches most elements, the budgets make room for twice its effect.
+
+    That effect is no multiple of the truth, so the slope keeps a tight budget.
+    """
+    slopes = [abs(slope_of(seen, expected.truth, expected.scale)) for seen in jumps.seen]
+    slope = expected.resolution + SAFETY / 2 * max(slopes)
+    return replace(
+        expected,
+        max_budget=np.asarray(expected.max_budget + 2 * max(map(largest, jumps.seen))),
+        rms_budget=expected.rms_budget + 2 * max(rms(seen / expected.scale) for seen in jumps.seen),
+        slope_budget=slope,
+        blurred=True,
+    )

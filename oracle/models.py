@@ -1,113 +1,109 @@
-"""Runs a list of layers with autograd: one traced step, or a training curve."""
+"""Runs a list of layers with autograd: one step, or a training curve."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from backcheck.oracle.architectures import Node, parameter_shapes
-from backcheck.oracle.evaluate import Arrays, Function, stock, to_numpy, to_torch
+from backcheck.oracle.architectures import Node, parameter_shapes, walk
+from backcheck.oracle.evaluate import Computation, plain_pytorch, taking_known, to_torch
+from backcheck.oracle.loop_rounding import LoopRounding
+from backcheck.oracle.names import LOSS, Name, Shape, Tensors
 from backcheck.oracle.optimizers import build_optimizer
+from backcheck.oracle.precision import in_dtype, is_float
+from backcheck.oracle.taps import Taps
 
-Watch = Callable[[Node, Tensor, Tensor], None]  # sees each layer, its input and its output
+Function = Callable[..., Any]
+X, TARGETS = Name("input", "x"), Name("input", "targets")
 
-# What the loss functions call their two arrays.
-LOSS_ARGUMENTS = (("logits", "targets"), ("prediction", "target"))
+
+def residual(x: Tensor, branch: Tensor) -> Tensor:
+    return x + branch
 
 
 @dataclass
 class Network:
     layers: Sequence[Node]
-    loss_name: str
-    conventions: Mapping[str, Mapping[str, Any]]  # operation: its non-default keywords
+    loss: Node
+    references: Mapping[str, Function]  # by operation
     # A wrong formula for an operation, or for the layer of one name.
     replaced: Mapping[str, Function] = field(default_factory=dict)
 
-    def call(self, op: str, layer: str, **arguments: Any) -> Tensor:
-        function = self.replaced.get(layer) or self.replaced.get(op) or stock(op)
-        return function(**{**self.conventions.get(op, {}), **arguments})
+    def call(self, node: Node, **arguments: Any) -> Tensor:
+        function = self.replaced.get(node.name) or self.replaced.get(node.op)
+        function = function or taking_known(self.references.get(node.op, residual))
+        return function(**node.options, **node.formula, **arguments)
 
     def forward(
-        self, layers: Sequence[Node], params: Mapping[str, Tensor], x: Tensor, watch: Watch | None
+        self, layers: Sequence[Node], given: Mapping[Name, Tensor], x: Tensor, taps: Taps | None
     ) -> Tensor:
         for node in layers:
-            if watch:  # a view of its own, whose gradient is this layer's share alone
-                x = x.view_as(x)
+            x = taps.input(node.name, x) if taps else x
             if node.op == "residual":
-                branch = self.forward(node.layers, params, x, watch)
-                y = self.call(node.op, node.name, x=x, branch=branch)
+                x = self.call(node, x=x, branch=self.forward(node.layers, given, x, taps))
             else:
-                arrays = {array: params[node.parameter(array)] for array in node.shapes}
-                y = self.call(node.op, node.name, x=x, ids=x, **arrays, **node.options)
-            if watch:
-                watch(node, x, y)
-            x = y
+                arrays = {a: given[Name("param", node.parameter(a))] for a in node.shapes}
+                x = self.call(node, x=x, ids=x, **arrays)
+            x = taps.output(node.name, x) if taps else x
         return x
 
-    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        arguments: dict[str, Tensor] = {}
-        for first, second in LOSS_ARGUMENTS:
-            arguments |= {first: output, second: targets}
-        return self.call(self.loss_name, "loss", **arguments)
+    def loss_of(self, y: Tensor, targets: Tensor) -> Tensor:
+        return self.call(self.loss, logits=y, targets=targets, prediction=y, target=targets)
 
-    def trace(self, arrays: Arrays, dtype: str) -> Arrays:
-        """One step on `x`, `targets` and `param.NAME`. For each layer NAME, in data-flow order:
-        NAME.output, NAME.grad.x and grad.NAME.weight, and also what went in, NAME.x and NAME.dy.
-        """
-        x, targets, params = _unpack(arrays, dtype)
-        seen: list[tuple[Node, Tensor, Tensor]] = []
-        x.requires_grad_(x.is_floating_point())
-        output = self.forward(self.layers, params, x, lambda *layer: seen.append(layer))
-        loss = self.loss(output, targets)
+    def computation(self, arrays: Tensors) -> Computation:
+        """One step on `x`, `targets` and the parameters."""
 
-        wanted = {"loss.grad.x": output}
-        for node, x, y in reversed(seen):
-            wanted[f"{node.name}.dy"] = y
-            for name in map(node.parameter, node.shapes if node.owner is None else ()):
-                wanted[f"grad.{name}"] = params[name]
-            if x.requires_grad:
-                wanted[f"{node.name}.grad.x"] = x
-        grads = torch.autograd.grad(loss, list(wanted.values()), materialize_grads=True)
+        def forward(given: dict[Name, Tensor], taps: Taps) -> dict[Name, Tensor]:
 
-        results: dict[str, Tensor] = {}
-        for node, x, y in seen:
-            results |= {f"{node.name}.x": x, f"{node.name}.output": y}
-        return to_numpy({**results, "loss": loss, **dict(zip(wanted, grads, strict=True))})
+            y = self.forward(self.layers, given, given[X], taps)
+            return {LOSS: self.loss_of(taps.input("loss", y), given[TARGETS])}
+
+        first = [X] if is_float(arrays[X]) else []
+        return Computation(forward, (*(name for name in arrays if name.kind == "param"), *first))
+
+    def output_shape(self, arrays: Tensors, most: int) -> Shape:
+        """It raises before the layers' outputs grow far past `most` values."""
+        given = {name: to_torch(in_dtype(array, "float32")) for name, array in arrays.items()}
+        x, values = given[X], 0
+        with plain_pytorch(), torch.no_grad():
+            for node in self.layers:
+                x = self.forward([node], given, x, None)
+                values += x.numel() * len(list(walk([node])))
+                if values > most:
+                    raise ValueError(f"one step holds more than the limit of {most:,} values")
+        return tuple(x.shape)
 
     def train(
         self,
-        arrays: Arrays,
+        arrays: Tensors,
         dtype: str,
         optimizer: Mapping[str, Any],
         frozen: Sequence[str] = (),
-        watch: Watch | None = None,
-        loss_sums: Callable[[], AbstractContextManager[Any]] = nullcontext,
         uncleared: Sequence[str] = (),
+        rng: np.random.Generator | None = None,
     ) -> Iterator[tuple[float, dict[str, Tensor]]]:
-        """Endless steps on one batch: the loss before each update and the weights after it."""
-        x, targets, params = _unpack(arrays, dtype)
-        for name in frozen:
-            params[name].requires_grad_(False)
-        moving = [param for param in params.values() if param.requires_grad]
+        """Endless steps on one batch: the loss before each update and the weights after it.
+
+        With `rng`, the loss is summed as a loop would.
+        """
+        given = {name: to_torch(in_dtype(array, dtype)).clone() for name, array in arrays.items()}
+        params = {name.of: tensor for name, tensor in given.items() if name.kind == "param"}
+        moving = [param.requires_grad_() for name, param in params.items() if name not in frozen]
         update = build_optimizer(moving, **optimizer)
-        layers = list(self.layers)
+        x, layers = given[X], list(self.layers)
         while frozen and set(parameter_shapes(layers[:1])) <= set(frozen):
-            x = self.forward([layers.pop(0)], params, x, watch)  # the same at every step
+            x = self.forward([layers.pop(0)], given, x, None)  # the same at every step
         while True:
             for name in params.keys() - set(uncleared):
                 params[name].grad = None
-            output = self.forward(layers, params, x, watch)
-            with loss_sums():
-                loss = self.loss(output, targets)
-            loss.backward()
+            with plain_pytorch():
+                y = self.forward(layers, given, x, None)
+                with LoopRounding(rng) if rng else nullcontext():
+                    loss = self.loss_of(y, given[TARGETS])
+                loss.backward()
             update.step()
             yield loss.item(), params
-
-
-def _unpack(arrays: Arrays, dtype: str) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    tensors = to_torch(arrays, dtype)
-    x, targets = tensors.pop("x"), tensors.pop("targets")
-    return x, targets, {n.removeprefix("param."): t.requires_grad_() for n, t in tensors.items()}

@@ -1,40 +1,106 @@
 """The runs that show how far right code can land from the truth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
+import torch
 
-from backcheck.oracle.evaluate import Arrays
-from backcheck.oracle.sequential_sums import SequentialSums
+from backcheck.oracle.evaluate import (
+    Computation,
+    as_written,
+    in_float32,
+    run,
+    run_on,
+    tensors_for,
+)
+from backcheck.oracle.half_rounding import HalfRounding, standing_in
+from backcheck.oracle.loop_rounding import LoopRounding
+from backcheck.oracle.names import Tensors
+from backcheck.oracle.precision import FUNCTION_ERROR, Precision, epsilon, is_float
 
-
-def nudged(arrays: Arrays, rng: np.random.Generator) -> Arrays:
-    """Every nonzero float moved to the next one up or down."""
-
-    def nudge(array: np.ndarray) -> np.ndarray:
-        towards = np.where(rng.integers(2, size=array.shape, dtype=bool), np.inf, -np.inf)
-        return np.where(array == 0, array, np.nextafter(array, towards.astype(array.dtype)))
-
-    return {name: nudge(a) if a.dtype.kind == "f" else a for name, a in arrays.items()}
+MOVED = ("input", "param", "dy")  # an engine's own activations are taken as they are
+LOOP_RUNS, HALF_RUNS = 8, 16
+ROUND_BITS = 7  # a number with no more significant bits than this counts as round
 
 
 def noise_runs(
-    run: Callable[[Arrays, str], Arrays], arrays: Arrays, dtype: str, rng: np.random.Generator
-) -> Iterator[Arrays]:
-    """One plain run, then eight on nudged inputs with sequential sums, the last four shuffled."""
-    plain = run(arrays, dtype)
-    yield _with_scaled_errors(plain, run(arrays, "float32")) if dtype == "float64" else plain
-    for shuffled in [False] * 4 + [True] * 4:
-        with SequentialSums(rng if shuffled else None):
-            result = run(nudged(arrays, rng), dtype)
+    computation: Computation, arrays: Tensors, precision: Precision, rng: np.random.Generator
+) -> Iterator[Tensors]:
+    runs = _in_half_precision if precision.half else _in_loops
+    return runs(computation, arrays, precision, rng)
+
+
+def _in_loops(
+    computation: Computation, arrays: Tensors, precision: Precision, rng: np.random.Generator
+) -> Iterator[Tensors]:
+    """One plain run, and then runs on nudged inputs that round as hand-written loops do."""
+    plain = run(computation, arrays, as_written(precision.storage))
+    function_error = precision.function_error
+    if precision.storage == "float64":
+        # Here the plain run is the truth itself, and cannot show the truth's own rounding. The
+        # errors of float32, scaled down, stand in for it.
+        single, ratio = (
+            run(computation, arrays, in_float32()),
+            epsilon("float64") / epsilon("float32"),
+        )
+        yield {n: _moved_towards(exact, single[n], ratio) for n, exact in plain.items()}
+        function_error *= ratio if function_error == FUNCTION_ERROR else 1
+    if precision.inner != precision.storage:
+        arrays = {n: a.astype(precision.inner) if is_float(a) else a for n, a in arrays.items()}
+    else:
+        yield plain
+    for number in range(LOOP_RUNS):
+        rounding = LoopRounding(
+            rng,
+            shuffled=number >= LOOP_RUNS // 2,
+            function_error=function_error if number % 2 else 0,
+            function_sign={1: 1, 3: -1}.get(number, 0),
+            tf32=("nearest", "towards zero")[number % 2] if precision.tf32 else None,
+        )
+        moved = nudged(arrays, rng)
+        with rounding:
+            result = run(computation, moved, as_written(precision.inner))
         yield result
 
 
-def _with_scaled_errors(exact: Arrays, single: Arrays) -> Arrays:
-    """In float64 the plain run is the truth itself, and cannot show the truth's own rounding.
+def _moved_towards(exact: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+    if exact.dtype.kind != "f" or exact.shape != other.shape:
+        return exact
+    with np.errstate(invalid="ignore"):
+        return exact + share * np.nan_to_num(other - exact, posinf=0, neginf=0)
 
-    The errors of float32, scaled down by the ratio of the two epsilons, stand in for it.
+
+def nudged(arrays: Tensors, rng: np.random.Generator) -> Tensors:
+    """Each float moved to the next one up or down.
+
+    Equal values move alike, and round ones such as 0, 1 and 6 stay, so ties and kinks are kept.
     """
-    ratio = np.finfo(np.float64).eps / float(np.finfo(np.float32).eps)
-    errors = {name: np.nan_to_num(single[name] - exact[name], posinf=0, neginf=0) for name in exact}
-    return {name: exact[name] + ratio * errors[name] for name in exact}
+    key = int(rng.integers(1 << 30)) * 2 + 1
+
+    def nudge(array: np.ndarray) -> np.ndarray:
+        bits = np.atleast_1d(array).view(f"i{array.itemsize}")
+        mixed = (bits ^ (bits >> (4 * array.itemsize))) * bits.dtype.type(key)
+        step = ((mixed >> 29) & 2) - 1
+        is_round = bits & ((1 << (np.finfo(array.dtype).nmant - ROUND_BITS)) - 1) == 0
+        stays = is_round | ~(np.abs(array) < np.finfo(array.dtype).max)
+        return np.where(stays, bits, bits + step).view(array.dtype).reshape(array.shape)
+
+    return {
+        name: nudge(a) if name.kind in MOVED and a.dtype in (np.float32, np.float64) else a
+        for name, a in arrays.items()
+    }
+
+
+def _in_half_precision(
+    computation: Computation, arrays: Tensors, precision: Precision, rng: np.random.Generator
+) -> Iterator[Tensors]:
+    rounding = HalfRounding(precision, rng)
+    for _ in range(HALF_RUNS):
+        types = standing_in(precision)
+        given = tensors_for(computation, arrays, types)
+        for name, tensor in given.items():
+            if name.kind in MOVED and tensor.dtype == torch.float32:
+                tensor.copy_(rounding.moved(tensor))
+        with rounding:
+            result = run_on(computation, given, types)
+        yield result

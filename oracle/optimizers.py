@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backcheck.oracle.evaluate import Arrays, to_numpy, to_torch
+from backcheck.oracle.evaluate import arguments_in, to_numpy, to_torch
+from backcheck.oracle.names import Name, Tensors
 
 
 def build_optimizer(
@@ -77,20 +78,14 @@ def stock_step(params: list[Tensor], **options: Any) -> Step:
     return step
 
 
-def run_steps(start: Callable[..., Step], arrays: Arrays, options: Mapping[str, Any]) -> Arrays:
-    """From `params.I` and `grads.I` [steps, ...], the state after each step, [steps, ...]."""
-    tensors = to_torch(arrays, "float64")
-    params = [tensor for name, tensor in tensors.items() if name.startswith("params.")]
-    grads = [tensor for name, tensor in tensors.items() if name.startswith("grads.")]
-    step = start(params, **options)
-    history: dict[str, list[Tensor]] = {}
-    for now in zip(*grads, strict=True):
-        for key, value in step(list(now)).items():
-            items = (
-                {key: value}
-                if key == "step_count"
-                else {f"{key}.{i}": v for i, v in enumerate(value)}
-            )
-            for name, tensor in items.items():
-                history.setdefault(name, []).append(tensor.clone())
-    return to_numpy({name: torch.stack(steps) for name, steps in history.items()})
+def run_steps(start: Callable[..., Step], arrays: Tensors, options: Mapping[str, Any]) -> Tensors:
+    """From each of `params` and `grads` [steps, ...], the state after each step, [steps, ...]."""
+    given = arguments_in({n: to_torch(a).to(torch.float64, copy=True) for n, a in arrays.items()})
+    step = start(given["params"], **options)
+    history: dict[Name, list[Tensor]] = {}
+    for grads in zip(*given["grads"], strict=True):
+        for key, value in step(list(grads)).items():
+            items = enumerate(value) if isinstance(value, list) else [(None, value)]
+            for number, tensor in items:
+                history.setdefault(Name("state", key, number), []).append(tensor.clone())
+    return {name: to_numpy(torch.stack(steps)) for name, steps in history.items()}

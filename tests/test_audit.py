@@ -3,7 +3,7 @@
 import pytest
 
 from backcheck.audit import BEYOND, ITEMS
-from backcheck.conformance.audit_run import audit_one
+from backcheck.audit.run import audit_one
 
 
 def require_fixed_and_caught(bug):

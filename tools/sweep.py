@@ -13,11 +13,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backcheck.conformance.audit_run import run_audit
+from backcheck.audit.run import run_audit
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
 from backcheck.conformance.runner import check, select
-from backcheck.conformance.settings import Settings
 
 LOOPED = Path(__file__).parent.parent / "tests" / "support" / "looped_adapter.py"
 AUDIT_EVERY = 5

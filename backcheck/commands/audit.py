@@ -25,12 +25,12 @@ def register(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from backcheck.conformance.audit_run import run_audit
-    from backcheck.conformance.reports.audit import deliver
+    from backcheck.audit.reports import deliver
+    from backcheck.audit.run import run_audit
     from backcheck.conformance.reports.delivery import Delivery
     from backcheck.conformance.reports.terminal import ProgressLine
 
-    delivery = Delivery(args.out / "audit.json", args.out, args.baseline)
+    delivery = Delivery(args.out / "audit.json", args.out, args.baseline, "audit.md")
     with ProgressLine(in_pipes=True) as progress:
         audit = run_audit(args.seed, progress)
     return deliver(audit, delivery, args.save_baseline)

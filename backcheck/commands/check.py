@@ -38,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
     with engine:  # an adapter's worker starts up while the rest is imported
         from backcheck.conformance.reports.delivery import Delivery
         from backcheck.conformance.reports.terminal import ProgressLine
-        from backcheck.conformance.runner import check, select
+        from backcheck.conformance.runner import check
 
         delivery = Delivery(args.json, args.out, args.baseline)
         with ProgressLine() as progress:
-            results = check(engine, select(settings, args.seed, args.op), progress)
+            results = check(engine, settings, args.seed, args.op, progress)
     return delivery.of_check(results, args.op)

@@ -1,6 +1,6 @@
 """Every operation that can be checked, in the order in which they are run."""
 
-from backcheck.conformance.cases import Operation
+from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.catalogue import (
     activations,
     attention,

@@ -1,9 +1,13 @@
-from collections.abc import Callable
-from typing import Any
+"""Activations, softmax and dropout."""
 
-from backcheck import impl
-from backcheck.conformance.cases import Operation, case, scales
-from backcheck.conformance.draws import (
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from backcheck.conformance.cases.draws import (
     normal,
     rows_around,
     rows_scaled,
@@ -11,18 +15,53 @@ from backcheck.conformance.draws import (
     uniform,
     with_zeros,
 )
-from backcheck.conformance.ties import free_where
+from backcheck.conformance.cases.records import (
+    Operation,
+    case,
+    example,
+    scales,
+)
+from backcheck.oracle.lazy import F, torch
+from backcheck.oracle.names import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def elementwise(name: str, layer: Callable[[], impl.Layer], **fields: Any) -> Operation:
+def gelu(x: Tensor, *, gelu_form: str = "erf") -> Tensor:
+    return F.gelu(x, approximate="tanh" if gelu_form == "tanh" else "none")
+
+
+def softmax(x: Tensor, *, softmax_backward: str = "jacobian") -> Tensor:
+    y = F.softmax(x, dim=-1)
+    if softmax_backward == "fused":  # the loss has done the work, so dy passes through
+        return y.detach() + (x - x.detach())
+    return y
+
+
+def dropout(x: Tensor, p: float, training: bool) -> Tensor:
+    """Its mask is random, so it is judged by its properties: see `forms.dropout`."""
+    return F.dropout(x, p, training)
+
+
+def first_third_zero(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    values = NEVER_ZERO(rng, shape)
+    values[: len(values) // 3] = 0
+    return values
+
+
+NEVER_ZERO = spanning(0.1, 1, 3)  # so that a zero in the result is a dropped value
+
+
+def elementwise(name: str, reference: Callable[..., Tensor], **fields: Any) -> Operation:
     return Operation(
         name,
+        reference,
         arrays={"x": "... D"},
         output="... D",
-        layer=layer,
         **fields,
         cases=[
-            case("plain", lead=(2,), D=5, x=spanning(0.3, 1, 2)),
+            example("plain", lead=(2,), D=5, x=spanning(0.3, 1, 2)),
             case("square", lead=(4,), D=4),
             case("rank-3", lead=(2, 3), D=7),
             case("all-negative", lead=(3,), D=7, x=uniform(-2, -0.1)),
@@ -39,19 +78,20 @@ def elementwise(name: str, layer: Callable[[], impl.Layer], **fields: Any) -> Op
 
 
 OPERATIONS = [
-    elementwise("relu", impl.ReLU, ties=lambda arrays: free_where(arrays["x"] == 0)),
-    elementwise("tanh", impl.Tanh),
-    elementwise("sigmoid", impl.Sigmoid),
-    elementwise("gelu", impl.GELU, conventions=("gelu_form",)),
-    elementwise("gelu_tanh", lambda: impl.GELU("tanh")),
+    elementwise("relu", lambda x: F.relu(x)),
+    elementwise("tanh", lambda x: torch.tanh(x)),
+    elementwise("sigmoid", lambda x: torch.sigmoid(x)),
+    elementwise("gelu", gelu, conventions=("gelu_form",)),
+    elementwise("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
     Operation(
         "softmax",
+        softmax,
         arrays={"x": "... D"},
         output="... D",
         conventions=("softmax_backward",),
-        layer=impl.Softmax,
+        masked=("x",),
         cases=[
-            case("plain", lead=(2,), D=3),
+            example("plain", lead=(2,), D=3),
             case("square", lead=(4,), D=4),
             case("rank-3", lead=(2, 3), D=5),
             case("rank-3-square", lead=(3, 3), D=3),
@@ -67,20 +107,23 @@ OPERATIONS = [
     ),
     Operation(
         "dropout",
+        dropout,
         form="dropout",
         arrays={"x": "... D"},
         output="... D",
         options={"p": 0.5, "training": True},
-        conventions=("dropout_scaling",),
+        draws={"x": NEVER_ZERO},
+        conventions=("dropout_scaling", "eval_backward"),
         cases=[
             case("half", lead=(192,), D=256),
             case("p-0.2", lead=(256,), D=192, p=0.2),
             case("p-0.75-rank-3", lead=(24, 32), D=64, p=0.75),
             case("p-0.1", lead=(256,), D=384, p=0.1),
-            case("zeros", lead=(192,), D=256, zero_rows=64),
+            case("zeros", lead=(192,), D=256, x=first_third_zero),
+            case("odd-sizes", lead=(1543,), D=31),
             case("p-0", lead=(4,), D=5, p=0.0),
             case("eval", lead=(4,), D=5, training=False),
-            case("train-eval-train", lead=(192,), D=256, needs=("training",), interlude=True),
+            case("train-eval-train", lead=(192,), D=256, needs=("training",)),
         ],
     ),
 ]

@@ -1,12 +1,64 @@
+"""Attention: by itself, with its projections, and with a key/value cache."""
+
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from backcheck import impl
-from backcheck.conformance.cases import REQUIRED, Operation, case, two_backwards
-from backcheck.conformance.draws import Shape, normal
+from backcheck.conformance.cases.draws import (
+    normal,
+)
+from backcheck.conformance.cases.records import (
+    REQUIRED,
+    Operation,
+    case,
+    example,
+    two_backwards,
+)
+from backcheck.oracle.lazy import F
+from backcheck.oracle.names import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, mask: Tensor | None = None
+) -> Tensor:
+    if causal and mask is not None:  # PyTorch takes one or the other
+        mask, causal = mask.tril(), False
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=causal)
+
+
+def multi_head_attention(
+    x: Tensor,
+    wq: Tensor,
+    wk: Tensor,
+    wv: Tensor,
+    wo: Tensor,
+    heads: int = 1,
+    causal: bool = False,
+    bq: Tensor | None = None,
+    bk: Tensor | None = None,
+    bv: Tensor | None = None,
+    bo: Tensor | None = None,
+    attend: Callable[..., Tensor] = attention,
+) -> Tensor:
+    q, k, v = (
+        F.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)  # [B, H, T, d]
+        for weight, bias in ((wq, bq), (wk, bk), (wv, bv))
+    )
+    attended = attend(q=q, k=k, v=v, causal=causal, mask=None)
+    return F.linear(attended.transpose(1, 2).flatten(2), wo, bo)
+
+
+def cached_attention(
+    x: Tensor, wq: Tensor, wk: Tensor, wv: Tensor, wo: Tensor, heads: int
+) -> Tensor:
+    """A key/value cache changes the order of the work, and not its result."""
+    return multi_head_attention(x, wq, wk, wv, wo, heads, causal=True)
 
 
 def scattered_mask(rng: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -57,19 +109,19 @@ SELF_ATTENTION: dict[str, Any] = {
 OPERATIONS = [
     Operation(
         "attention",
+        attention,
         arrays={"q": "B H T d", "k": "B H T d", "v": "B H T d", "mask": "B H T T"},
         output="B H T d",
         options={"causal": False, "mask": None},
         constants=("mask",),
         layouts={"mask": "mask"},
-        layer=impl.Attention,
         cases=[
-            case("plain", B=2, H=3, T=5, d=4),
+            example("plain", B=2, H=3, T=5, d=4),
             case("one-head", B=1, H=1, T=3, d=2),
             case("square", B=4, H=4, T=4, d=4),
-            case("causal", B=2, H=3, T=5, d=4, causal=True),
+            example("causal", B=2, H=3, T=5, d=4, causal=True),
             case("causal-square", B=4, H=4, T=4, d=4, causal=True),
-            case("mask", B=2, H=3, T=5, d=4, mask=scattered_mask),
+            example("mask", B=2, H=3, T=5, d=4, mask=scattered_mask),
             case("padding-mask", B=2, H=3, T=6, d=4, mask=padding_mask),
             case("mask-and-causal", B=2, H=3, T=6, d=4, mask=scattered_mask, causal=True),
             case("fully-masked-row", B=2, H=3, T=6, d=4, mask=left_padded_causal_mask),
@@ -86,15 +138,13 @@ OPERATIONS = [
     ),
     Operation(
         "multi_head_attention",
+        multi_head_attention,
         **SELF_ATTENTION,
         options={"heads": 1, "causal": False},
-        layer=lambda wq, heads, causal, bq=None: impl.MultiHeadAttention(
-            len(wq), heads, causal, bq is not None
-        ),
         cases=[
             case("one-head", B=2, T=3, D=4),
-            case("two-heads", B=3, T=5, D=8, heads=2),
-            case("three-heads-causal", B=2, T=5, D=12, heads=3, causal=True),
+            example("two-heads", B=3, T=5, D=8, heads=2),
+            example("three-heads-causal", B=2, T=5, D=12, heads=3, causal=True),
             case("square", B=3, T=3, D=9, heads=3),
             case("batch-of-1", B=1, T=4, D=6, heads=2, causal=True),
             case("long-causal", B=2, T=71, D=10, heads=2, causal=True),
@@ -106,12 +156,13 @@ OPERATIONS = [
     ),
     Operation(
         "cached_attention",
+        cached_attention,
         form="function",
         **SELF_ATTENTION,
         options={"heads": 1, "chunk": REQUIRED},
         cases=[
             case("token-by-token", B=2, T=5, D=8, heads=2, chunk=1),
-            case("in-chunks", B=3, T=8, D=6, heads=3, chunk=3),
+            example("in-chunks", B=3, T=8, D=6, heads=3, chunk=3),
             case("long", B=1, T=139, D=6, heads=2, chunk=67),
         ],
     ),

@@ -1,8 +1,13 @@
-from typing import Any
+"""Losses."""
 
-from backcheck import impl
-from backcheck.conformance.cases import Operation, case, refusal
-from backcheck.conformance.draws import (
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from backcheck.conformance.cases.draws import (
     dealt,
     integers,
     normal,
@@ -11,21 +16,65 @@ from backcheck.conformance.draws import (
     spanning,
     uniform,
 )
-from backcheck.conformance.ties import free_where
+from backcheck.conformance.cases.records import (
+    Operation,
+    case,
+    example,
+    refusal,
+)
+from backcheck.oracle.lazy import F
+from backcheck.oracle.names import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        return losses.mean()
+    return losses.sum() / (len(losses) if reduction == "batch_mean" else 1)
+
+
+def cross_entropy(
+    logits: Tensor, targets: Tensor, ignore_index: int = -100, *, reduction: str = "mean"
+) -> Tensor:
+    rows = logits.reshape(-1, logits.shape[-1])
+    targets = targets.reshape(rows.shape if targets.is_floating_point() else -1)
+    how = "mean" if reduction == "mean" else "sum"
+    total = F.cross_entropy(rows, targets, ignore_index=ignore_index, reduction=how)
+    return total / len(rows) if reduction == "batch_mean" else total
+
+
+def mse(
+    prediction: Tensor, target: Tensor, *, reduction: str = "mean", mse_factor: float = 1.0
+) -> Tensor:
+    return mse_factor * reduced(F.mse_loss(prediction, target, reduction="none"), reduction)
+
+
+def mae(prediction: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    return reduced(F.l1_loss(prediction, target, reduction="none"), reduction)
+
+
+def bce_with_logits(logits: Tensor, targets: Tensor, *, reduction: str = "mean") -> Tensor:
+    return reduced(F.binary_cross_entropy_with_logits(logits, targets, reduction="none"), reduction)
+
+
+def distributions(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    return rng.dirichlet(np.ones(5), shape)
+
 
 LEVELS = dealt(0.0, 1.0, 2.5)
 
 
-def regression(name: str, loss: type[impl.Loss], *conventions: str, **fields: Any) -> Operation:
+def regression(name: str, reference: Callable[..., Tensor], *conventions: str) -> Operation:
     return Operation(
         name,
+        reference,
         arrays={"prediction": "... D", "target": "... D"},
         constants=("target",),
-        conventions=("reduction", *conventions),
-        layer=loss,
-        **fields,
+        conventions=("reduction", "loss_dy", *conventions),
         cases=[
-            case("plain", lead=(2,), D=3),
+            example("plain", lead=(2,), D=3),
             case("square", lead=(4,), D=4),
             case("one-column", lead=(6,), D=1),
             case("batch-of-1", lead=(1,), D=5),
@@ -48,14 +97,19 @@ def regression(name: str, loss: type[impl.Loss], *conventions: str, **fields: An
 OPERATIONS = [
     Operation(
         "cross_entropy",
+        cross_entropy,
         arrays={"logits": "N C", "targets": "N"},
         options={"ignore_index": -100},
         constants=("targets",),
-        conventions=("reduction",),
+        conventions=(
+            "reduction",
+            "loss_dy",
+        ),
         layouts={"targets": "targets"},
-        layer=impl.CrossEntropy,
+        indices={"targets": "C"},
+        batch_axis="N",
         cases=[
-            case("plain", N=3, C=4, targets=dealt(0, 1, 3)),
+            example("plain", N=3, C=4, targets=dealt(0, 1, 3)),
             case("square", N=5, C=5, targets=integers(5)),
             case("batch-of-1", N=1, C=6, targets=integers(6)),
             case("two-classes", N=7, C=2, targets=dealt(0, 1)),
@@ -63,6 +117,13 @@ OPERATIONS = [
             case("many-classes", N=3, C=2053, targets=dealt(0, 300, 2052)),
             case("long-batch", N=4099, C=3, targets=integers(3)),
             case("small-values", N=3, C=5, targets=integers(5), logits=normal(1e-3)),
+            case(
+                "soft-targets",
+                N=4,
+                C=5,
+                targets=distributions,
+                promise=("targets", "probabilities"),
+            ),
             case("ignored", N=8, C=5, targets=dealt(0, 2, 4, -100), needs=("ignore_index",)),
             case("ignored-zero", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=0),
             case("ignored-class", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=2),
@@ -96,17 +157,20 @@ OPERATIONS = [
             ),
         ],
     ),
-    regression("mse", impl.MSE, "mse_factor"),
-    regression("mae", impl.MAE, ties=lambda a: free_where(a["prediction"] == a["target"])),
+    regression("mse", mse, "mse_factor"),
+    regression("mae", mae),
     Operation(
         "bce_with_logits",
+        bce_with_logits,
         arrays={"logits": "... D", "targets": "... D"},
         draws={"targets": dealt(0.0, 1.0)},
         constants=("targets",),
-        conventions=("reduction",),
-        layer=impl.BCEWithLogits,
+        conventions=(
+            "reduction",
+            "loss_dy",
+        ),
         cases=[
-            case("plain", lead=(2,), D=3),
+            example("plain", lead=(2,), D=3),
             case("flat", D=7),
             case("square", lead=(4,), D=4),
             case("one-column", lead=(6,), D=1),

@@ -1,7 +1,7 @@
 """Whole models.
 
-Besides the options, a case gives the `input` shape, and may give a `style` of weights, its own
-`data`, and a number of `steps`. With steps it is a training curve; without, one traced step.
+A model's reference is made of those of its layers. A case with `steps` is a training curve, and one
+without is a single step, in which each layer is judged.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.conformance.cases import REQUIRED, Case, Operation, case
-from backcheck.conformance.draws import Shape
+from backcheck.conformance.cases.records import REQUIRED, Batch, Case, Operation, case
 from backcheck.oracle import architectures
 from backcheck.oracle.architectures import Node, conv, linear, norm, residual, self_attention
+from backcheck.oracle.names import Shape
 
 STEPS = 50
 MAX_ACTIVATIONS = 50_000_000  # values that one step of a user's model may hold
@@ -78,7 +78,12 @@ def model(
     name: str, architecture: Callable[..., list[Node]], cases: list[Case], **options: Any
 ) -> Operation:
     return Operation(
-        name, cases, form="model", options=options | TRAINING, architecture=architecture
+        name,
+        architecture,
+        cases,
+        form="model",
+        options=options | TRAINING,
+        architecture=architecture,
     )
 
 
@@ -125,12 +130,12 @@ OPERATIONS = [
         activation="relu",
         loss="cross_entropy",
         cases=[
-            case("gradients", input=(7, 784)),
-            case("curve", input=(16, 784), steps=STEPS, lr=0.05),
-            case("tanh", input=(5, 4), sizes=[4, 8, 8, 2], activation="tanh", loss="mse"),
+            case("gradients", batch=Batch((7, 784))),
+            case("curve", batch=Batch((16, 784)), steps=STEPS, lr=0.05),
+            case("tanh", batch=Batch((5, 4)), sizes=[4, 8, 8, 2], activation="tanh", loss="mse"),
             case(
                 "tanh-adam-curve",
-                input=(16, 4),
+                batch=Batch((16, 4)),
                 sizes=[4, 8, 8, 2],
                 activation="tanh",
                 loss="mse",
@@ -147,10 +152,10 @@ OPERATIONS = [
         hidden=128,
         loss="cross_entropy",
         cases=[
-            case("gradients", input=(2, 1, 28, 28)),
+            case("gradients", batch=Batch((2, 1, 28, 28))),
             case(
                 "curve",
-                input=(5, 1, 16, 16),
+                batch=Batch((5, 1, 16, 16)),
                 image_size=16,
                 channels=[3, 4],
                 hidden=12,
@@ -164,15 +169,19 @@ OPERATIONS = [
         **DECODER,
         loss="cross_entropy",
         cases=[
-            case("gradients", input=(1, 16), data=counting),
-            case("small-weights", input=(1, 16), data=counting, style="small"),
-            case("sharp-batch", input=(3, 7), style="sharp"),
-            case("gpt2-style", input=(3, 7), **SMALL, **GPT2),
+            case("gradients", batch=Batch((1, 16), data=counting)),
+            case("small-weights", batch=Batch((1, 16), data=counting, style="small")),
+            case("sharp-batch", batch=Batch((3, 7), style="sharp")),
+            case("gpt2-style", batch=Batch((3, 7)), **SMALL, **GPT2),
             case(
-                "sinusoidal-gelu", input=(3, 9), **SMALL, positions="sinusoidal", activation="gelu"
+                "sinusoidal-gelu",
+                batch=Batch((3, 9)),
+                **SMALL,
+                positions="sinusoidal",
+                activation="gelu",
             ),
-            case("curve", input=(1, 16), data=counting, steps=STEPS),
-            case("gpt2-style-curve", input=(3, 7), **SMALL, **GPT2, steps=STEPS, lr=0.05),
+            case("curve", batch=Batch((1, 16), data=counting), steps=STEPS),
+            case("gpt2-style-curve", batch=Batch((3, 7)), **SMALL, **GPT2, steps=STEPS, lr=0.05),
         ],
     ),
     model(
@@ -185,11 +194,14 @@ OPERATIONS = [
         head_only=False,
         loss="bce_with_logits",
         cases=[
-            case("gradients", input=(6, 5, 8), data=sign_of_sum, style="sharp"),
+            case("gradients", batch=Batch((6, 5, 8), data=sign_of_sum, style="sharp")),
             case(
-                "head-only-curve", input=(500, 5, 8), data=sign_of_sum, steps=STEPS, head_only=True
+                "head-only-curve",
+                batch=Batch((500, 5, 8), data=sign_of_sum),
+                steps=STEPS,
+                head_only=True,
             ),
-            case("curve", input=(500, 5, 8), data=sign_of_sum, steps=STEPS, lr=0.1),
+            case("curve", batch=Batch((500, 5, 8), data=sign_of_sum), steps=STEPS, lr=0.1),
         ],
     ),
     model(
@@ -198,10 +210,10 @@ OPERATIONS = [
         layers=REQUIRED,
         loss="cross_entropy",
         cases=[
-            *stack("dense", DENSE, input=(6, 6), lr=0.1),
-            case("strided-conv", layers=STRIDED, input=(3, 2, 8, 11)),
-            case("skip-conv", layers=SKIP_CONV, input=(3, 2, 4, 5)),
-            case("pre-and-post-norm", layers=PRE_AND_POST_NORM, input=(2, 4, 5), loss="mse"),
+            *stack("dense", DENSE, batch=Batch((6, 6)), lr=0.1),
+            case("strided-conv", layers=STRIDED, batch=Batch((3, 2, 8, 11))),
+            case("skip-conv", layers=SKIP_CONV, batch=Batch((3, 2, 4, 5))),
+            case("pre-and-post-norm", layers=PRE_AND_POST_NORM, batch=Batch((2, 4, 5)), loss="mse"),
         ],
     ),
 ]

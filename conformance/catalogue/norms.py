@@ -1,20 +1,86 @@
-from backcheck import impl
-from backcheck.conformance.cases import Operation, case, refusal, two_backwards
-from backcheck.conformance.draws import dealt, normal, rows_scaled, uniform
+"""Layer norm, RMS norm and batch norm."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from backcheck.conformance.cases.draws import (
+    dealt,
+    normal,
+    rows_scaled,
+    uniform,
+)
+from backcheck.conformance.cases.records import (
+    Operation,
+    case,
+    example,
+    refusal,
+    two_backwards,
+)
+from backcheck.oracle.lazy import F, torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def layer_norm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float = 1e-5,
+    *,
+    norm_eps_placement: str = "inside_sqrt",
+) -> Tensor:
+    if norm_eps_placement == "outside_sqrt":
+        std, mean = torch.std_mean(x, dim=-1, correction=0, keepdim=True)
+        return (x - mean) / (std + eps) * weight + bias
+    return F.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, eps)
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    norm_eps_placement: str = "inside_sqrt",
+    running_variance: str = "unbiased",
+) -> Tensor:
+    """Updates the running statistics in place, as PyTorch does."""
+    y = F.batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps)
+    channels_last = x.movedim(1, -1)
+    rows = channels_last.flatten(end_dim=-2)  # [values per channel, C]
+    if running_variance == "biased" and training and running_var is not None:
+        running_var.data -= momentum * rows.detach().var(0) / len(rows)
+    if norm_eps_placement == "outside_sqrt":
+        var, mean = torch.var_mean(rows, 0, correction=0)
+        if not training and running_mean is not None and running_var is not None:
+            var, mean = running_var, running_mean
+        y = ((channels_last - mean) / (var.sqrt() + eps) * weight + bias).movedim(-1, 1)
+    return y
+
 
 SCALE = uniform(0.5, 1.5)  # a weight of 1 would hide every term that it is in
 
 OPERATIONS = [
     Operation(
         "layer_norm",
+        layer_norm,
         arrays={"x": "... D", "weight": "D", "bias": "D"},
         output="... D",
         options={"eps": 1e-5},
         draws={"weight": SCALE},
         conventions=("norm_eps", "norm_eps_placement"),
-        layer=lambda weight, eps: impl.LayerNorm(len(weight), eps),
         cases=[
-            case("plain", lead=(2,), D=4),
+            example("plain", lead=(2,), D=4),
             case("square", lead=(5,), D=5),
             case("rank-3", lead=(2, 3), D=7, weight=normal()),
             case("rank-3-square", lead=(4, 4), D=4),
@@ -32,14 +98,14 @@ OPERATIONS = [
     ),
     Operation(
         "rms_norm",
+        rms_norm,
         arrays={"x": "... D", "weight": "D"},
         output="... D",
         options={"eps": 1e-5},
         draws={"x": normal(mean=0.7), "weight": SCALE},
         conventions=("norm_eps",),
-        layer=lambda weight, eps: impl.RMSNorm(len(weight), eps),
         cases=[
-            case("plain", lead=(2,), D=4),
+            example("plain", lead=(2,), D=4),
             case("square", lead=(5,), D=5),
             case("rank-3", lead=(2, 3), D=7, weight=normal()),
             case("mean-square-near-eps", lead=(3,), D=8, x=normal(3e-3), dy=normal(1e-6)),
@@ -53,6 +119,7 @@ OPERATIONS = [
     ),
     Operation(
         "batch_norm",
+        batch_norm,
         arrays={
             "x": "N C H W",
             "weight": "C",
@@ -64,16 +131,15 @@ OPERATIONS = [
         options={"training": True, "momentum": 0.1, "eps": 1e-5},
         draws={"x": normal(1.5, mean=0.7), "weight": SCALE, "running_var": uniform(0.3, 3)},
         state=("running_mean", "running_var"),
-        conventions=("running_variance", "norm_eps", "norm_eps_placement"),
+        conventions=("running_variance", "norm_eps", "norm_eps_placement", "eval_backward"),
         layouts={"x": "image_layout", "output": "image_layout", "momentum": "batch_norm_momentum"},
-        layer=lambda weight, momentum, eps: impl.BatchNorm(len(weight), momentum, eps),
         cases=[
-            case("plain", N=5, C=3),
+            example("plain", N=5, C=3),
             case("square", N=4, C=4),
-            case("images", N=2, C=3, H=4, W=5, weight=normal()),
+            example("images", N=2, C=3, H=4, W=5, weight=normal()),
             case("square-images", N=3, C=3, H=3, W=3),
             case("one-image", N=1, C=2, H=3, W=4),
-            case("eval", N=5, C=3, training=False),
+            example("eval", N=5, C=3, training=False),
             case("eval-images", N=2, C=3, H=4, W=5, training=False),
             case("eval-batch-of-1", N=1, C=6, training=False),
             case("eval-variance-near-eps", N=5, C=3, training=False, running_var=dealt(2e-5, 1e-6)),

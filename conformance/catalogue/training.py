@@ -5,10 +5,66 @@ An array with the axes "list" stands for a list of arrays, of the case's `shapes
 
 from __future__ import annotations
 
+import math
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 
-from backcheck.conformance.cases import REQUIRED, Operation, case
-from backcheck.conformance.draws import Shape, normal, spanning
+from backcheck.conformance.cases.draws import (
+    normal,
+    spanning,
+)
+from backcheck.conformance.cases.records import (
+    REQUIRED,
+    Operation,
+    case,
+    example,
+)
+from backcheck.oracle.lazy import optimizers, torch
+from backcheck.oracle.names import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def stock_optimizer(params: list[Tensor], **options: Any) -> Any:
+    """From `torch.optim`, as a function that makes one step."""
+    return optimizers.stock_step(params, **options)
+
+
+def clip_grad_norm(grads: list[Tensor], max_norm: float, *, clip_eps: float = 1e-6) -> list[Tensor]:
+    holders = [torch.zeros_like(grad) for grad in grads]
+    for holder, grad in zip(holders, grads, strict=True):
+        holder.grad = grad.clone()
+    norm = torch.cat([grad.flatten() for grad in grads]).square().sum().sqrt()
+    # PyTorch adds 1e-6 to the norm that it is given.
+    torch.nn.utils.clip_grads_with_norm_(holders, max_norm, norm + (clip_eps - 1e-6))
+    return [holder.grad for holder in holders if holder.grad is not None]
+
+
+def warmup_cosine(peak: float, warmup: int, total: int, floor: float) -> Tensor:
+    """The learning rate at steps 0 to total - 1."""
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=peak)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, total - warmup, floor)
+    rates = [peak * (step + 1) / warmup for step in range(warmup)]
+    for _ in range(total - warmup):
+        rates.append(float(decay.get_last_lr()[0]))
+        optimizer.step()
+        decay.step()
+    return torch.tensor(rates)
+
+
+def next_token_probabilities(
+    logits: Tensor, temperature: float = 1.0, top_k: int | None = None, top_p: float | None = None
+) -> Tensor:
+    ranked, order = (logits / temperature).sort(dim=-1, descending=True)
+    if top_k is not None:
+        ranked[..., top_k:] = -math.inf
+    if top_p is not None:
+        probabilities = ranked.softmax(-1)
+        ranked[probabilities.cumsum(-1) - probabilities >= top_p] = -math.inf
+    return torch.zeros_like(logits).scatter(-1, order, ranked.softmax(-1))
+
 
 MIXED = [(3, 4), (4,), (3, 4), (2, 3, 2), (4,)]  # state shared by shape shows too
 EQUAL = [(4, 4), (4, 4), (4, 4)]
@@ -24,6 +80,7 @@ def fading(rng: np.random.Generator, shape: Shape) -> np.ndarray:
 def adam(name: str, weight_decay: float) -> Operation:
     return Operation(
         name,
+        stock_optimizer,
         form="optimizer",
         arrays={"params": "list", "grads": "list"},
         options={
@@ -36,7 +93,7 @@ def adam(name: str, weight_decay: float) -> Operation:
         draws={"params": normal(0.1)},
         conventions=("adam_eps", "adam_eps_placement"),
         cases=[
-            case("one-tensor", shapes=[(2, 3)], steps=5),
+            example("one-tensor", shapes=[(2, 3)], steps=5),
             case("equal-shapes", shapes=EQUAL, steps=10),
             case("mixed-shapes", shapes=MIXED, steps=10),
             case("50-steps", shapes=TANH_MLP, steps=50),
@@ -73,15 +130,16 @@ def ladder(rng: np.random.Generator, shape: Shape) -> np.ndarray:
 OPERATIONS = [
     Operation(
         "sgd",
+        stock_optimizer,
         form="optimizer",
         arrays={"params": "list", "grads": "list"},
         options={"lr": 1e-3, "momentum": 0.0, "weight_decay": 0.0},
         draws={"params": normal(0.1)},
         conventions=("sgd_momentum",),
         cases=[
-            case("one-tensor", shapes=[(2, 3)], steps=3),
+            example("one-tensor", shapes=[(2, 3)], steps=3),
             case("mixed-shapes", shapes=MIXED, steps=10, lr=0.05),
-            case("momentum", shapes=MIXED, steps=10, lr=0.05, momentum=0.9),
+            example("momentum", shapes=MIXED, steps=10, lr=0.05, momentum=0.9),
             case("momentum-equal-shapes", shapes=EQUAL, steps=50, lr=0.05, momentum=0.6),
             case("weight-decay", shapes=MIXED, steps=10, lr=0.05, weight_decay=0.3),
             case("all-options", shapes=MIXED, steps=20, lr=0.05, momentum=0.8, weight_decay=0.3),
@@ -93,13 +151,14 @@ OPERATIONS = [
     adam("adamw", weight_decay=0.01),
     Operation(
         "clip_grad_norm",
+        clip_grad_norm,
         form="function",
         arrays={"grads": "list"},
         options={"max_norm": REQUIRED},
         draws={"grads": spanning(3, 6)},
         also_right=({"clip_eps": 0.0},),  # PyTorch adds 1e-6 to the norm, and many do not
         cases=[
-            case("one-tensor", shapes=[(3, 4)], max_norm=1.0),
+            example("one-tensor", shapes=[(3, 4)], max_norm=1.0),
             case("several-tensors", shapes=MIXED, max_norm=2.5),
             case("only-the-total-is-over", shapes=EQUAL, max_norm=25.0),
             case("under-the-limit", shapes=MIXED, max_norm=60.0),
@@ -111,6 +170,7 @@ OPERATIONS = [
     ),
     Operation(
         "warmup_cosine",
+        warmup_cosine,
         form="function",
         options={"peak": REQUIRED, "warmup": REQUIRED, "total": REQUIRED, "floor": 0.0},
         output="total",
@@ -122,12 +182,14 @@ OPERATIONS = [
     ),
     Operation(
         "next_token_probabilities",
+        next_token_probabilities,
         form="function",
         arrays={"logits": "... V"},
         output="... V",
         options={"temperature": 1.0, "top_k": None, "top_p": None},
+        masked=("logits",),
         cases=[
-            case("plain", lead=(3,), V=7),
+            example("plain", lead=(3,), V=7),
             case("temperature", lead=(3,), V=7, temperature=0.6),
             case("top-k", lead=(3,), V=9, top_k=3, logits=normal(mean=-1)),
             case("top-p", lead=(3,), V=4, top_p=0.8, logits=ladder),

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from backcheck.common.errors import InputError
-from backcheck.conformance.cases import REQUIRED, Case
+from backcheck.conformance.cases.conventions import LARGEST_EPS
+from backcheck.conformance.cases.records import REQUIRED, Batch, Case
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import STEPS, TRAINING
 from backcheck.conformance.config.values import as_choice, as_table, typed_table
@@ -13,7 +14,11 @@ from backcheck.oracle.architectures import Node, parameter_shapes
 
 MAX_VALUES = 5_000_000  # in the input of a user's Sequential, and in its parameters
 LOSSES = [name for name, op in CATALOGUE.items() if op.form == "layer" and not op.output]
-LAYERS = [name for name, op in CATALOGUE.items() if op.layer and op.output and name != "attention"]
+LAYERS = [
+    name
+    for name, op in CATALOGUE.items()
+    if op.form == "layer" and op.output and next(iter(op.arrays)) in ("x", "ids")
+]
 
 
 def sequential_cases(value: Any) -> tuple[Case, ...]:
@@ -25,12 +30,14 @@ def sequential_cases(value: Any) -> tuple[Case, ...]:
         **TRAINING,
     }
     table = defaults | typed_table("sequential", value, defaults, CHOICES | {"loss": LOSSES})
-    table["input"] = _shape("sequential.input", table["input"])
+    batch, steps = Batch(_shape("sequential.input", table.pop("input"))), table.pop("steps")
     table["layers"] = _layers("", table["layers"])
     sizes = [math.prod(shape) for shape in parameter_shapes(table["layers"]).values()]
-    if not 0 < sum(sizes) <= MAX_VALUES or not 2 <= table["steps"] <= 1000:
+    if not 0 < sum(sizes) <= MAX_VALUES or not 2 <= steps <= 1000:
         raise InputError(f"sequential needs 1 to {MAX_VALUES:,} parameters, and 2 to 1,000 steps")
-    return Case("yours", table | {"steps": 0}), Case("yours-curve", table)
+    return Case("yours", {}, table, batch=batch), Case(
+        "yours-curve", {"steps": steps}, table, batch=batch
+    )
 
 
 def _layers(prefix: str, tables: Any) -> list[Node]:
@@ -53,8 +60,10 @@ def _layer(name: str, value: Any) -> Node:
         if k != "training"
     }
     table = typed_table(label, table, kinds | {array: [] for array in operation.parameters}, {})
+    if table.get("eps", 0) > LARGEST_EPS:
+        raise InputError(f"{label}.eps must be at most {LARGEST_EPS}, or a wrong engine could pass")
     optional = ["bias"] if op in ("linear", "conv2d") else []
-    for key in [*operation.parameters, *(k for k, d in operation.options.items() if d == REQUIRED)]:
+    for key in [*operation.parameters, *(k for k, d in operation.options.items() if d is REQUIRED)]:
         if key not in table and key not in optional:
             raise InputError(f"{label}: {op} needs {key}")
     shapes = {a: _shape(f"{label}.{a}", table.pop(a)) for a in operation.parameters if a in table}

@@ -6,7 +6,7 @@ from typing import Any
 
 from backcheck.common.errors import InputError
 from backcheck.common.spelling import suggestion
-from backcheck.conformance.conventions import CONVENTIONS
+from backcheck.conformance.cases.conventions import CONVENTIONS
 
 
 def as_table(name: str, value: Any) -> dict[str, Any]:

@@ -1,21 +1,20 @@
-"""Says where a failing engine is wrong, and why. It sees the engine's tensors and nothing else."""
+"""Says when, where and why an engine fails. Each answer comes from an experiment, or is left out.
 
-from collections.abc import Iterable, Sequence
+It sees the engine's tensors and nothing else, and never changes a verdict.
+"""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.conventions import CONVENTIONS
-from backcheck.conformance.diagnosis.consistency import backward_against_forward
-from backcheck.conformance.diagnosis.conventions import Choices, attach_convention, combinations
-from backcheck.conformance.diagnosis.curves import explain_whole_model
-from backcheck.conformance.diagnosis.evidence import Evidence
-from backcheck.conformance.diagnosis.formulas import explain
-from backcheck.conformance.diagnosis.layers import locate
-from backcheck.conformance.diagnosis.patterns import facts
+from backcheck.conformance.cases.conventions import EVERYWHERE
+from backcheck.conformance.cases.records import Operation
+from backcheck.conformance.diagnosis import conventions, grouping, models, operations, rounding
+from backcheck.conformance.diagnosis.lab import Lab
 from backcheck.conformance.engines.base import Engine, Signature
-from backcheck.conformance.examine import Observation
-
-UNSTABLE = "it fails only on extreme values: suspect overflow, cancellation or -ffast-math"
+from backcheck.conformance.judge.examine import Observation
+from backcheck.conformance.judge.results import Failure, Finding
 
 
 def diagnose(
@@ -23,69 +22,86 @@ def diagnose(
     observations: Sequence[Observation],
     signature: Signature,
     suspected: dict[str, Any],
-) -> None:
-    """Adds causes, culprits and facts to the findings of one operation."""
-    trial = observations[0].trial
-    form = trial.operation.form
-    if form == "model":  # its formulas are too many to combine, and are tried once a layer is found
-        layouts = [
-            name for op in trial.ops if op in CATALOGUE for name in CATALOGUE[op].layouts.values()
-        ]
-        known = {name: choice for name, choice in suspected.items() if name in trial.conventions}
-        candidates: Iterable[Choices] = (known | other for other in combinations(trial, layouts))
-    else:  # the default of an option does not matter to a function that is given the option
-        given = trial.options if signature.takes_any else signature.takes
-        open_ones = [
-            name for name in trial.conventions if CONVENTIONS[name].default_of not in given
-        ]
-        candidates = combinations(trial, open_ones)
-    if found := attach_convention(engine, observations, candidates):
-        suspected.update(found)
-        return
+) -> list[Failure]:
+    """One failure for each bug in one operation. `suspected` collects the conventions it finds."""
+    findings = {own.finding.id: own.finding for own in observations if own.finding.bad}
+    try:
+        failures = _explained(Lab(engine, observations), signature, suspected)
+    except Exception as error:  # a fault of ours must not cost the user a verdict
+        reason = f"{type(error).__name__}: {error}"
+        note = f"no diagnosis, since backcheck itself failed while looking for one ({reason})"
+        failures = [replace(own, notes=[note]) for own in grouping.unexplained(observations)]
+    # Some were found on cases that were run again under a convention.
+    failures = [
+        replace(own, findings=[findings[f.id] for f in own.findings if f.id in findings])
+        for own in failures
+    ]
+    return [_with_replay(engine, own) for own in failures if own.findings]
 
-    failing = [o for o in observations if o.finding.verdict == "fail" and o.finding.cause is None]
-    for observation in failing:
-        if (observation.finding.tensor or "").startswith("changed."):
-            observation.finding.cause = (
-                "it overwrites an array that belongs to the caller, in place"
+
+def _explained(lab: Lab, signature: Signature, suspected: dict[str, Any]) -> list[Failure]:
+    is_model = bool(lab.observations[0].trial.layers)
+    failures, lab = conventions.declared_away(
+        lab, conventions.candidates(lab, signature, suspected)
+    )
+    suspected.update({name: choice for own in failures for name, choice in own.declare.items()})
+    declared = bool(failures)
+    if found := rounding.only_rounding(lab):
+        failures, lab = [*failures, found[0]], found[1]
+    others = grouping.errors(lab.observations) + (models if is_model else operations).explain(lab)
+    if declared or found:
+        note = "this is what remains with the lines above declared"
+        others = [replace(own, notes=[*own.notes, note]) for own in others]
+    return failures + others
+
+
+def _with_replay(engine: Engine, failure: Failure) -> Failure:
+    with contextlib.suppress(OSError):  # a parallel run may be keeping the same case
+        if failure.call:
+            return replace(failure, replay=engine.keep(failure.findings[0].id, [failure.call]))
+    return failure
+
+
+def gathered(
+    failures: Sequence[Failure], findings: Sequence[Finding], known: Mapping[str, Operation]
+) -> list[Failure]:
+    """Across operations: a layer with the same cause as its operation is the same bug."""
+    merged: dict[Any, Failure] = {}
+    for number, failure in enumerate(_scoped(own, findings, known) for own in failures):
+        causes = set((failure.cause or "").split("; or ")) - {""}
+        same = (
+            key
+            for key, own in merged.items()
+            if failure.smallest.layer_ops and own.op == failure.op
+            if own.declare == failure.declare and causes & set((own.cause or "").split("; or "))
+        )
+        if (key := next(same, None)) is None:
+            merged[number] = failure
+        else:
+            own = merged[key]
+            culprits = {**own.culprits, **failure.culprits}
+            merged[key] = replace(
+                own, findings=[*own.findings, *failure.findings], culprits=culprits
             )
-    failing = [o for o in failing if o.finding.cause is None]
-    if form == "model":
-        _diagnose_model(engine, failing, observations)
-    elif form != "dropout":
-        _diagnose_operation(failing, observations)
-        backward_against_forward(engine, failing)
+    return list(merged.values())
 
 
-def _diagnose_operation(
-    failing: Sequence[Observation], observations: Sequence[Observation]
-) -> None:
-    judged = [o for o in observations if o.finding.measures and not o.trial.case.refuses]
-    evidence = {o.trial.id: Evidence.of(o) for o in judged}
-    for focus in dict.fromkeys(evidence[o.trial.id].focus for o in failing):
-        group = [o for o in failing if evidence[o.trial.id].focus == focus]
-        wrong = [evidence[o.trial.id] for o in group]
-        # A case in which this tensor is right can refute a hypothesis.
-        right = [e for e in evidence.values() if e.is_right(focus)]
-        for observation, own, cause in zip(group, wrong, explain(wrong, right, focus), strict=True):
-            observation.finding.cause = cause
-            observation.finding.facts += [] if cause else facts(own)
-            if not cause and all(other.extreme for other in wrong):
-                observation.finding.facts.append(UNSTABLE)
-
-
-def _diagnose_model(
-    engine: Engine, failing: Sequence[Observation], observations: Sequence[Observation]
-) -> None:
-    for observation in failing:
-        if not observation.trial.is_curve:
-            locate(engine, observation)
-    culprits = [culprit for observation in failing for culprit in observation.finding.culprits]
-    if not culprits:
-        for observation in sorted(failing, key=lambda o: (o.trial.is_curve, o.finding.size))[:1]:
-            explain_whole_model([observation])
-        return
-    forward = [c.op for c in culprits if c.tensor == "output" and c.op in CATALOGUE]
-    names = [name for op in forward for name in CATALOGUE[op].conventions]
-    single = (c for name in dict.fromkeys(names) for c in combinations(failing[0].trial, [name]))
-    attach_convention(engine, observations, single)
+def _scoped(
+    failure: Failure, findings: Sequence[Finding], known: Mapping[str, Operation]
+) -> Failure:
+    """Where other operations pass as they are, a line is to be declared for this one alone."""
+    op = failure.smallest.op.partition("__")[0]
+    if not failure.declare or failure.smallest.layer_ops:
+        return failure
+    passing = {f.op for f in findings if f.verdict == "pass"} - {f.op for f in findings if f.bad}
+    settled = set(EVERYWHERE) if passing else set()
+    for operation in (known[name.partition("__")[0]] for name in passing):
+        # One that is both a layout and a formula cancels out, so a pass says nothing of it.
+        settled |= set(operation.layouts.values()) ^ set(operation.conventions)
+    settled -= (
+        {"ranks", "eval_backward"}
+        if not any("rank-3" in f.id and f.verdict == "pass" for f in findings)
+        else set()
+    )
+    scoped = {f"{op}.{name}" if name in settled else name: v for name, v in failure.declare.items()}
+    return replace(failure, declare=scoped)

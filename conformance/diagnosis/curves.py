@@ -1,79 +1,165 @@
 """Explains a model whose layers cannot be seen, by training the oracle with each known mistake."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from backcheck.conformance import cache
-from backcheck.conformance.examine import Observation
-from backcheck.conformance.judge import Expected, reproduces
+from backcheck.conformance.diagnosis import whole_models
+from backcheck.conformance.diagnosis.causes import MOST_CAUSES, fitting
+from backcheck.conformance.diagnosis.hypotheses import Predictions
+from backcheck.conformance.diagnosis.lab import Lab, failure_of
+from backcheck.conformance.diagnosis.layers import first_wrong_gradient
+from backcheck.conformance.diagnosis.whole_models import Guess
+from backcheck.conformance.forms import form_of
+from backcheck.conformance.forms.layouts import laid_out
+from backcheck.conformance.judge.examine import Observation
+from backcheck.conformance.judge.measure import reproduces
+from backcheck.conformance.judge.results import Failure, convention_cause
+from backcheck.oracle.budget import Expected
+from backcheck.oracle.names import LOSS, Name, Tensors
 
-TELLING = 4  # budgets off; nearer than this, the right formula would fit as well as a wrong one
-CLEARLY = 30  # budgets off; past this step a curve is ruled by what the error has set in motion
+# In budgets. Nearer than the first, the right formula would fit as well as a wrong one. Past the
+# second, a curve is ruled by what the error has set in motion.
+DISTINCT, RUN_AWAY = 4, 30
 SHORTEST = 4  # steps that a hypothesis must reproduce
-MOST_CAUSES = 2  # more that fit equally well are no diagnosis
+MOST_PARAMETERS = 2_000_000  # in a model that is trained with each of hundreds of mistakes
 
 
-def explain_whole_model(observations: Sequence[Observation]) -> None:
-    """The observations are of one engine and model, on different weights. A cause must fit all."""
-    failing = [o for o in observations if o.finding.verdict == "fail"]
-    cause = _cause([o for o in observations if o.got]) if failing else None
-    for observation in failing:
-        if isinstance(cause, dict):
-            observation.finding.convention = cause
+@dataclass(frozen=True)
+class Stretch:
+    """A tensor that a hypothesis must reproduce; for a curve, its first steps."""
+
+    observation: Observation
+    name: Name
+    steps: int = 0
+
+    def predicted(self, only: Any) -> Predictions:
+        return whole_models.predict(self.observation.trial, self.name, self.steps, only)
+
+    def is_given_by(self, predicted: Tensors) -> bool:
+        own, trial = self.observation, self.observation.trial
+        if self.steps and own.finding.curve is not None:
+            got, truth, budget = own.finding.curve[: self.steps].T
+            return reproduces(predicted[LOSS], got, Expected(truth, budget))
+        tensor = laid_out(predicted[self.name], form_of(trial).layout(trial, self.name))
+        return reproduces(tensor, own.got[self.name], own.problem.expected[self.name])
+
+
+def explain(lab: Lab, failing: Sequence[Observation], earlier: Sequence[Failure]) -> list[Failure]:
+    """Where an earlier failure has a cause, the first question is whether that explains these too."""
+    known = [
+        Guess(cause, own.op)
+        for own in earlier
+        for cause in (own.cause or "").split("; or ")
+        if cause
+    ]
+    failures: list[Failure] = []
+    waiting = sorted(failing, key=lambda own: (own.finding.curve is not None, own.finding.size))
+    while waiting:
+        first = waiting[0].trial  # a trainer's runs are of one model, on different weights
+        alike = [
+            own
+            for own in lab.observations
+            if own.got
+            and own.trial.options == first.options
+            and own.trial.case.steps == first.case.steps
+        ]
+        group = [
+            own
+            for own in waiting
+            if own.trial.options == first.options and own.trial.case.steps == first.case.steps
+        ]
+        waiting = [own for own in waiting if not any(own is other for other in group)]
+        words, found = _plain_cause(alike), []
+        if not words and (known or not (earlier or failures)):
+            found = _fitting_guesses(alike, known or None)
+        known += [guess for guess in found if guess not in known]
+        failure = _with_guesses(failure_of(group, cause=words, where=_where(group[0])), found)
+        same = (n for n, own in enumerate(failures) if own.cause and own.cause == failure.cause)
+        if (number := next(same, None)) is None:
+            failures.append(failure)
         else:
-            observation.finding.cause = cause
-            observation.finding.facts += [] if cause else _facts(observation)
+            failures[number] = replace(
+                failures[number], findings=[*failures[number].findings, *failure.findings]
+            )
+    return [_by_operation(own, earlier) for own in failures]
 
 
-def _cause(observations: Sequence[Observation]) -> str | dict[str, Any] | None:
-    """A sentence, or a convention."""
-    curves = [np.array(o.finding.curve) for o in observations if o.finding.curve]
+def _by_operation(failure: Failure, earlier: Sequence[Failure]) -> Failure:
+    """Worded as the layer's own failure is, so that the two are told as one."""
+    for other in earlier:
+        if other.cause and f"{other.op}: {other.cause.split('; or ')[0]}" in (failure.cause or ""):
+            return replace(failure, op=other.op, cause=other.cause)
+    return failure
+
+
+def _with_guesses(failure: Failure, found: Sequence[Guess]) -> Failure:
+    if choices := next((dict(guess.convention) for guess in found if guess.convention), None):
+        return replace(failure, cause=convention_cause(choices), declare=choices)
+    # In a model with one such layer, "linear" and its name are the same place.
+    words = (
+        list({guess.cause: str(guess) for guess in reversed(found)}.values())[::-1]
+        if len({g.cause for g in found}) == len(found)
+        or any(g.site in failure.smallest.layer_ops.values() for g in found)
+        else list(map(str, found))
+    )
+    return replace(failure, cause="; or ".join(words)) if 0 < len(words) <= MOST_CAUSES else failure
+
+
+def _curves(observations: Sequence[Observation]) -> list[np.ndarray]:
+    return [own.finding.curve for own in observations if own.finding.curve is not None]
+
+
+def _plain_cause(observations: Sequence[Observation]) -> str | None:
+    curves = _curves(observations)
     if curves and all(len(c) > 1 and (c[:, 0] == c[0, 0]).all() and not _off(c)[0] for c in curves):
         return "the weights never move: the loss is the same at every step"
-
     late = [np.stack([c[:-1, 0], c[1:, 1], c[1:, 2]], axis=1) for c in curves]
     if curves and not any(_off(curve).any() for curve in late):
         return "each loss is taken after its step's update, not before it"
-    if any(not np.isfinite(curve[:2, 0]).all() for curve in curves):
-        return None  # many a mistake gives NaN, so NaN tells nothing
+    return None
 
+
+def _fitting_guesses(observations: Sequence[Observation], suspects: Any) -> list[Guess]:
+    curves = _curves(observations)
+    size = (
+        sum(a.size for name, a in observations[0].problem.inputs.items() if name.kind == "param")
+        if observations
+        else 0
+    )
+    if not 0 < size <= MOST_PARAMETERS or any(
+        not np.isfinite(curve[:2, 0]).all() for curve in curves
+    ):
+        return []  # many a mistake gives NaN, so NaN tells nothing
     # A mistaken curve was not drawn clear of kinks, so it is followed no further than is needed.
-    reach = max(SHORTEST, min((_steps_to(curve, CLEARLY) + 1 for curve in curves), default=0))
-    exhibits = [(o, *exhibit) for o in observations for exhibit in _exhibits(o, reach)]
-    fitting = _fitting(exhibits)
-    if convention := next((cause for cause in fitting if isinstance(cause, dict)), None):
-        return convention
-    if not fitting and len(curves) > 1 and any(_off(curve, TELLING)[0] for curve in curves):
+    reach = max(SHORTEST, min((_steps_to(curve, RUN_AWAY) + 1 for curve in curves), default=0))
+    found = _reproducing(
+        [own for seen in observations for own in _stretches(seen, reach)], suspects
+    )
+    if not found and len(curves) > 1 and any(_off(curve, DISTINCT)[0] for curve in curves):
         # A wrong forward seldom has the backward that belongs to it, so only first losses fit.
-        fitting = _fitting([(o, "loss", 1) for o in observations if o.finding.curve])
-    found = list(dict.fromkeys(cause for cause in fitting if isinstance(cause, str)))
-    return "; or ".join(found) if 0 < len(found) <= MOST_CAUSES else None
+        found = _reproducing(
+            [Stretch(own, LOSS, 1) for own in observations if own.finding.curve is not None],
+            suspects,
+        )
+        return [guess for guess in found if not guess.convention]
+    return found
 
 
-def _fitting(exhibits: list[tuple[Observation, str, int]]) -> list[Any]:
-    """The hypotheses that reproduce every exhibit, of which some must show a failure."""
-    shares = [m.share for o, name, _ in exhibits for m in o.finding.measures if m.name == name]
-    if max(shares, default=0) < TELLING:
+def _reproducing(stretches: list[Stretch], suspects: Any) -> list[Guess]:
+    measures = (own.observation.finding.measure(own.name) for own in stretches)
+    if max((measure.share for measure in measures if measure), default=0) < DISTINCT:
         return []
-    exhibits.sort(key=lambda e: (not e[0].finding.bad, e[2], -(e[0].finding.share or 0)))
-    suspects = None
-    for observation, tensor, steps in exhibits:
-        trial, got = observation.trial, observation.got[tensor]
-        causes, predicted = cache.ask("whole_models.predict", trial, tensor, steps, suspects)
-        expected = trial.reference.expected[tensor]
-        if steps:
-            got, truth, budget = np.array(observation.finding.curve)[:steps].T
-            expected = Expected(truth, budget)
-        suspects = [number for number in causes if reproduces(predicted[number], got, expected)]
-        if not suspects:
-            return []
-    # Two mistakes that give the very same numbers are one mistake in other words.
-    distinct: dict[bytes, Any] = {}
-    for number in suspects or ():
-        distinct.setdefault(predicted[number].tobytes(), causes[number])
-    return list(distinct.values())
+    stretches.sort(
+        key=lambda own: (
+            not own.observation.finding.bad,
+            own.steps,
+            -(own.observation.finding.share or 0),
+        )
+    )
+    return fitting(stretches, Stretch.predicted, suspects)
 
 
 def _off(curve: np.ndarray, budgets: float = 1) -> np.ndarray:
@@ -86,48 +172,51 @@ def _steps_to(curve: np.ndarray, budgets: float) -> int:
     return int(np.append(_off(curve, budgets)[:-1], True).argmax()) + 1
 
 
-def _exhibits(observation: Observation, reach: int) -> list[tuple[str, int]]:
-    """Each a tensor that a hypothesis must reproduce, and the steps that it takes to get there.
-
-    Short stretches of a curve come before longer ones, since they rule out most hypotheses cheaply.
-    """
-    finding, curve = observation.finding, np.array(observation.finding.curve)
-    wrong = [m.name for m in finding.measures if not m.passed and m.problem is None]
-    gradient = next((name for name in wrong if name.startswith("grad.")), None)
-    forward_is_right = not _off(curve)[0] if finding.curve else finding.tensor != "loss"
+def _stretches(observation: Observation, reach: int) -> list[Stretch]:
+    """Short stretches of a curve come before longer ones, since they rule out most guesses cheaply."""
+    finding, curve = observation.finding, observation.finding.curve
+    wrong = [own.name for own in finding.wrong if own.problem is None]
+    gradient = next((name for name in wrong if name.kind == "grad"), None)
+    forward_is_right = LOSS not in wrong if curve is None else not _off(curve)[0]
     if gradient and forward_is_right and np.isfinite(observation.got[gradient]).all():
-        return [(gradient, 0)]
-    if not finding.curve:
-        return [("loss", 0)] if "loss" in wrong else []
+        return [Stretch(observation, gradient)]
+    if curve is None:
+        return [Stretch(observation, name) for name in (LOSS, gradient) if name in wrong and name]
     lengths = {min(steps, reach, len(curve)) for steps in (2, _steps_to(curve, 2), reach)}
-    return [("loss", steps) for steps in sorted(lengths)]
+    return [Stretch(observation, LOSS, steps) for steps in sorted(lengths)]
 
 
-def _facts(observation: Observation) -> list[str]:
-    finding = observation.finding
-    if not finding.curve:
-        return []
-    off = _off(np.array(finding.curve))
-    if off[0]:
-        return ["the first loss is wrong: the fault is in forward, or in reading the weights"]
-    gradients = [measure for measure in finding.measures if measure.name.startswith("grad.")]
-    if wrong := [measure.name.removeprefix("grad.") for measure in gradients if not measure.passed]:
-        return [
-            f"{len(wrong)} of {len(gradients)} first gradients are wrong",
-            f"going backward, the first is that of {wrong[0]}",
-        ]
-    where = (
-        "the update, or in what is kept between steps" if gradients else "backward or the update"
-    )
-    still = [
-        name.partition(".")[2]
-        for name, weights in observation.got.items()
-        if name.startswith(f"step{len(off)}.")
-        and np.array_equal(
-            weights, observation.trial.reference.arrays.get(f"param.{name.partition('.')[2]}", ())
+def _where(observation: Observation) -> str | None:
+    curve = observation.finding.curve
+    if curve is not None and _off(curve)[0]:
+        return "the first loss, so in forward or in reading the weights"
+    gradients = [own for own in observation.finding.measures if own.name.kind == "grad"]
+    if not all(own.passed for own in gradients):
+        return (
+            first_wrong_gradient(
+                replace(observation, finding=replace(observation.finding, measures=gradients))
+            )
+            if curve is not None
+            else first_wrong_gradient(observation)
         )
+    if curve is None:
+        return None
+    off, inputs = _off(curve), observation.problem.inputs
+    last = [
+        name for name in observation.got if name.kind == "weights" and name.number == len(curve)
     ]
-    first = f"the loss is right for {off.argmax()} step(s)" if off.any() else "the loss is right"
-    return [f"{first}, so the fault is in {where}"] + (
-        [f"never moved: {', '.join(still)}"] if still else []
+    still = [
+        name.of
+        for name in last
+        if np.array_equal(observation.got[name], inputs[Name("param", name.of)])
+    ]
+    words = (
+        f"the loss is right for {off.argmax()} step(s), and then wrong"
+        if off.any()
+        else "the weights; every loss is right"
+    )
+    return (
+        words
+        + "; the first gradients are right" * bool(gradients)
+        + (f"; never moved: {', '.join(still)}" if still else "")
     )

@@ -1,14 +1,14 @@
 """What every engine is to the harness: it says what it supports, and answers calls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-from backcheck.conformance.draws import Shape
-from backcheck.conformance.judge import Tensors
+from backcheck.conformance.cases.changes import Strides
+from backcheck.oracle.names import Name, Shape, Tensors
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,16 @@ class Call:
     dtype: str
     arrays: Tensors
     options: Mapping[str, Any]
-    shapes: Mapping[str, Shape]  # of the tensors that are wanted back
-    state: Sequence[str]  # arrays that the engine updates in place
-    steps: int
+    shapes: Mapping[Name, Shape]  # of the tensors that are wanted back
+    steps: int = 0
+    strides: Mapping[Name, Strides] = field(default_factory=dict)  # where not contiguous
+    memory: str | None = None  # one of `changes.MEMORY`
+    skip_backward: bool = False
 
     def header(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arrays"}
+        """All but the arrays, as the driver reads it."""
+        header = {name: value for name, value in vars(self).items() if name != "arrays"}
+        return header | {"shapes": list(self.shapes.items()), "strides": list(self.strides.items())}
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,22 @@ class Signature:
     takes: Sequence[str]
     requires: Sequence[str] = ()  # those without a default
     takes_any: bool = False
-    arrays_by_name: bool = (
-        True  # a program finds its arrays in the request, and declares only options
-    )
+    arrays_by_name: bool = True  # a program finds its arrays in the request, and lists only options
+    is_own: bool = True  # it is a function that the user wrote, and no class or library's
 
 
 @dataclass(frozen=True)
 class Reply:
-    tensors: Tensors  # with `changed.NAME` for each input that the engine wrote into
+    tensors: Mapping[str, np.ndarray]  # by the engine's own spelling
     forward_only: bool = False
+    changed: Sequence[str] = ()  # the inputs that it wrote into
     # For a tensor that came as text or in a narrower type: the size of its last digit.
     precision: Mapping[str, np.ndarray] = field(default_factory=dict)
+    strict_dtypes: bool = False  # its library never widens a type by accident
+    filled: bool = False  # a program's output buffers started as NaN
+
+    def named(self, names: Iterable[Name]) -> Tensors:
+        return {name: self.tensors[str(name)] for name in names if str(name) in self.tensors}
 
 
 class Unsupported(Exception):
@@ -51,16 +60,28 @@ class Unsupported(Exception):
 
 
 class EngineError(Exception):
-    def __init__(self, message: str, output: str = "", *, raised: bool = False, hung: bool = False):
+    def __init__(
+        self,
+        message: str,
+        output: str = "",
+        *,
+        raised: bool = False,
+        exited: bool = False,
+        hung: bool = False,
+        in_backward: bool = False,
+    ) -> None:
         super().__init__(message)
         self.output = output  # the engine's own traceback or the end of what it printed
         self.raised = raised  # it turned the input down by itself, and is still well
+        self.exited = exited  # it stopped on purpose, as after a failed assertion
         self.hung = hung
+        self.in_backward = in_backward
 
 
 class Engine(ABC):
     name: str
-    command: str  # the words after `backcheck check` that select it
+    command: str = ""  # that checks it again
+    cannot_express: frozenset[str] = frozenset()  # kinds of `Change` that cannot be handed to it
 
     @abstractmethod
     def signatures(self) -> dict[str, Signature]:
@@ -84,10 +105,11 @@ class Engine(ABC):
         self.close()
 
 
-def read_answer(header: Mapping[str, Any], tensors: Tensors) -> Reply:
+def read_answer(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> Reply:
     """From what `driver.answer` returns."""
     if "unsupported" in header:
         raise Unsupported(header["unsupported"])
     if "error" in header:
-        raise EngineError(header["error"], header["traceback"], raised=header["raised"])
-    return Reply(tensors, header["forward_only"])
+        flags = {name: header[name] for name in ("raised", "in_backward")}
+        raise EngineError(header["error"], header["traceback"], **flags)
+    return Reply(tensors, header["forward_only"], header["changed"])

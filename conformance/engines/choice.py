@@ -5,10 +5,10 @@ from pathlib import Path
 
 from backcheck.common.errors import InputError
 from backcheck.conformance import config
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.base import Engine
 from backcheck.conformance.engines.program import ProgramEngine
 from backcheck.conformance.engines.python import PythonEngine
-from backcheck.conformance.settings import Settings
 
 
 def open_engine(
@@ -23,7 +23,7 @@ def open_engine(
     if python and not adapter:
         raise InputError("--python picks the interpreter for an adapter, but no adapter is named")
     if adapter:
-        settings = config.load(config_file, adapter.parent)
+        settings = config.load(config_file, adapter.parent, Path())
         engine = PythonEngine(adapter, python, timeout, echo)
     elif command is not None:
         engine = ProgramEngine(command, timeout, echo)
@@ -32,7 +32,7 @@ def open_engine(
         from backcheck.conformance.engines import builtin
 
         settings = config.load(config_file).declaring(builtin.SETTINGS.conventions)
-        engine = builtin.BuiltinEngine(settings.convention("dtype", ""))
+        engine = builtin.BuiltinEngine()
     if config_file:
         engine.command += f" --config {shlex.quote(str(config_file))}"
     return engine, settings

@@ -11,9 +11,10 @@ import numpy as np
 from backcheck.common.errors import InputError
 from backcheck.common.text_files import read_text
 from backcheck.conformance.engines.base import Call, EngineError, Reply, Signature, Unsupported
+from backcheck.oracle.precision import dtype_named, is_float
 
 VERSION = "backcheck 1"
-DTYPES = {"float32": "<f4", "float64": "<f8", "int32": "<i4"}
+DTYPES = ("float32", "float64", "bfloat16", "float16", "int32")
 MAX_REPLY = 1 << 20  # bytes of reply.txt
 MAX_TENSOR = 1 << 28  # bytes of one output file
 
@@ -28,18 +29,24 @@ def write_request(folder: Path, call: Call | None) -> None:
 
 def _request_lines(call: Call, folder: Path) -> Iterator[str]:
     yield from (f"op {call.op}", f"dtype {call.dtype}")
-    for name, value in {**call.options, "steps": call.steps or None}.items():
-        if name == "layers":
+    if call.memory == "dirty-buffers":
+        yield "fill nan"
+    for option, value in {**call.options, "steps": call.steps or None}.items():
+        if option == "layers":
             yield from _layer_lines(value)
         elif value is not None:
-            yield f"option {name} {_word(value)}"
+            yield f"option {option} {_word(value)}"
     for name, array in call.arrays.items():
-        if name != "earlier_dy":  # a program gets that pass's gradients as its starting buffers
-            dtype = call.dtype if array.dtype.kind == "f" else "int32"
-            (folder / "in" / f"{name}.bin").write_bytes(array.astype(DTYPES[dtype]).tobytes())
-            yield " ".join(["input", name, dtype, *map(str, array.shape)])
+        if name.kind != "earlier_dy":  # a program starts its buffers from that pass's gradients
+            dtype = array.dtype.name if is_float(array) else "int32"
+            (folder / "in" / f"{name}.bin").write_bytes(array.astype(_stored(dtype)).tobytes())
+            yield " ".join(["input", str(name), dtype, *map(str, array.shape)])
     for name, shape in call.shapes.items():
-        yield " ".join(["output", name, call.dtype, *map(str, shape)])
+        yield " ".join(["output", str(name), call.dtype, *map(str, shape)])
+
+
+def _stored(dtype: str) -> np.dtype:
+    return dtype_named(dtype).newbyteorder("<")
 
 
 def _layer_lines(layers: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -84,21 +91,32 @@ def read_signatures(folder: Path) -> dict[str, Signature]:
 
 
 def read_reply(folder: Path) -> Reply:
-    tensors, forward_only = {}, False
+    tensors, flags, changed = {}, set(), []
     for keyword, words in _reply_lines(folder):
         if keyword == "unsupported":
             raise Unsupported(" ".join(words) or "the program says so")
         if keyword == "refused":
             raise EngineError(f"it refused the input: {' '.join(words)}", raised=True)
-        if keyword == "forward_only":
-            forward_only = True
+        if keyword in ("forward_only", "filled"):
+            flags.add(keyword)
+        elif keyword == "output" and words and words[0].startswith("changed."):
+            changed.append(words[0].removeprefix("changed."))
         elif keyword == "output" and len(words) >= 2:
             tensors[words[0]] = _read_tensor(folder, words[0], words[1].lower(), words[2:])
         else:
             raise EngineError(
                 f"reply.txt has a line that means nothing: {' '.join([keyword, *words])}"
             )
-    return Reply(tensors, forward_only)
+    for name in {"output", "loss"} & tensors.keys():
+        if tensors[name].shape == (
+            1,
+        ) and f"output {name} {tensors[name].dtype.name}" in _requested(folder):
+            tensors[name] = tensors[name].reshape(())  # a loss of shape [1]
+    return Reply(tensors, "forward_only" in flags, changed, filled="filled" in flags)
+
+
+def _requested(folder: Path) -> list[str]:
+    return (folder / "request.txt").read_text().splitlines()
 
 
 def _read_tensor(folder: Path, name: str, dtype: str, sizes: list[str]) -> np.ndarray:
@@ -110,7 +128,7 @@ def _read_tensor(folder: Path, name: str, dtype: str, sizes: list[str]) -> np.nd
     shape = [int(size) for size in sizes]
     path, wanted = (
         folder / "out" / f"{name}.bin",
-        math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize,
+        math.prod(shape) * _stored(dtype).itemsize,
     )
     if not path.is_file():
         raise EngineError(f"reply.txt lists {name}, but out/{name}.bin is missing")
@@ -120,4 +138,4 @@ def _read_tensor(folder: Path, name: str, dtype: str, sizes: list[str]) -> np.nd
         )
     if (size := path.stat().st_size) != wanted:
         raise EngineError(f"out/{name}.bin has {size} bytes, but {dtype}{shape} takes {wanted}")
-    return np.fromfile(path, DTYPES[dtype]).reshape(shape)
+    return np.fromfile(path, _stored(dtype)).reshape(shape)

@@ -7,8 +7,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from backcheck.conformance.cases.changes import LAYOUTS
 from backcheck.conformance.engines import manifest
-from backcheck.conformance.engines.base import Call, Engine, EngineError, Reply, Signature
+from backcheck.conformance.engines.base import (
+    Call,
+    Engine,
+    EngineError,
+    Reply,
+    Signature,
+    Unsupported,
+)
 from backcheck.conformance.engines.command import parse_command
 from backcheck.conformance.engines.process import Child
 
@@ -18,16 +26,22 @@ T = TypeVar("T")
 
 
 class ProgramEngine(Engine):
+    # The files hold contiguous arrays, and the program owns its memory.
+    cannot_express = frozenset([*LAYOUTS, "second-call", "reused-gradients", "unbatched"])
+
     def __init__(self, command: str, timeout: float, echo: bool = False) -> None:
         self.argv, self.timeout, self.echo = parse_command(command), timeout, echo
         self.name = command
-        self.command = shlex.join(["--exec", command])
+        self.command = shlex.join(["backcheck", "check", "--exec", command])
 
     def signatures(self) -> dict[str, Signature]:
         return self._run([None], manifest.read_signatures)[0]
 
     def run(self, calls: Sequence[Call]) -> list[Reply]:
-        return self._run(calls, manifest.read_reply)
+        replies = self._run(calls, manifest.read_reply)
+        if calls[0].memory == "dirty-buffers" and not replies[0].filled:
+            raise Unsupported("it does not know the request's line `fill nan`")
+        return replies
 
     def keep(self, case_id: str, calls: Sequence[Call]) -> str | None:
         folders = _write(fresh_kept_folder(case_id), calls)

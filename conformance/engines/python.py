@@ -1,9 +1,7 @@
 """A user's Python adapter, hosted by a worker process that is started again when it dies."""
 
-import contextlib
 import os
 import shlex
-import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +19,6 @@ from backcheck.conformance.engines.base import (
 )
 from backcheck.conformance.engines.command import parse_command
 from backcheck.conformance.engines.process import Child
-from backcheck.conformance.judge import Tensors
 
 WORKER = Path(__file__).with_name("worker.py")
 LOAD_TIME = 10.0  # seconds that loading may take, however short the timeout of a case
@@ -38,7 +35,9 @@ class PythonEngine(Engine):
         self.adapter, self.timeout, self.echo = adapter, timeout, echo
         self.python = parse_command(python) if python else [sys.executable]
         self.name = str(adapter)
-        self.command = shlex.join([self.name, *(["--python", python] if python else [])])
+        self.command = shlex.join(
+            ["backcheck", "check", self.name, *(["--python", python] if python else [])]
+        )
         self.child: Child | None = None
         self._signatures: dict[str, Signature] | None = None
         self._start()
@@ -63,16 +62,14 @@ class PythonEngine(Engine):
     def close(self) -> None:
         if self.child:
             self.child.stop()
-            self.channel.close()
             self.child = None
 
     def _start(self) -> None:
-        self.channel, theirs = socket.socketpair()
-        self.channel.settimeout(self.timeout)
-        with theirs:
-            argv = [*self.python, str(WORKER), str(theirs.fileno()), str(self.adapter)]
-            environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-            self.child = Child(argv, self.echo, pass_fds=[theirs.fileno()], env=environment)
+        argv, environment = (
+            [*self.python, str(WORKER), str(self.adapter)],
+            {"PYTHONUNBUFFERED": "1"},
+        )
+        self.child = Child(argv, self.echo, talks=True, env=os.environ | environment)
 
     def _greeting(self) -> dict[str, Signature]:
         header, _ = self._exchange(None, max(self.timeout, LOAD_TIME))
@@ -81,19 +78,22 @@ class PythonEngine(Engine):
             raise EngineError(header["error"], header["traceback"])
         return {name: Signature(**fields) for name, fields in header["signatures"].items()}
 
-    def _exchange(self, call: Call | None, timeout: float) -> tuple[Any, Tensors]:
-        assert self.child is not None
+    def _exchange(self, call: Call | None, timeout: float) -> tuple[Any, dict[str, Any]]:
+        child = self.child
+        assert child and child.process.stdin and child.process.stdout
+        calls, answers = child.process.stdin, child.process.stdout
+
+        def exchange() -> tuple[Any, dict[str, Any]]:
+            if call:
+                wire.send(calls, call.header(), call.arrays)
+            elif wire.GREETING not in answers:  # this reads up to that line
+                raise EOFError
+            return wire.receive(answers)
+
         if call:
-            self.child.forget_output()
-            with contextlib.suppress(OSError):  # if it has died, `receive` says how
-                self.channel.sendall(wire.framed(wire.pack(call.header(), call.arrays)))
+            child.forget_output()
         try:
-            return wire.unpack(self.child.receive(self.channel, _whole, timeout)[wire.PREFIX :])
-        except EngineError:
+            return child.watching(exchange, timeout)
+        except BaseException:  # its answer, if one still came, would be taken for the next call's
             self.close()
             raise
-
-
-def _whole(data: bytearray) -> bool:
-    size = int.from_bytes(data[: wire.PREFIX], "little")
-    return len(data) >= wire.PREFIX + max(size, 1)

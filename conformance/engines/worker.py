@@ -1,7 +1,7 @@
-"""The process that hosts a user's adapter: `python worker.py SOCKET_FD ADAPTER`.
+"""The process that hosts a user's adapter: `python worker.py ADAPTER`.
 
-It runs in the user's interpreter, so it needs only NumPy and Python 3.8. It imports none of our
-packages, whose names are left free for the user's own modules.
+It runs in the user's interpreter, so it needs only NumPy and Python 3.8. It takes calls on standard
+input and answers on standard output, and leaves the adapter neither of the two.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import faulthandler
 import importlib.util
 import os
-import socket
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -33,24 +32,26 @@ def main() -> None:
     sys.path = [entry for entry in sys.path if Path(entry).resolve() != HERE]
     if importlib.util.find_spec("numpy") is None:
         sys.exit(f"an adapter needs NumPy: {sys.executable} -m pip install numpy")
-    channel = socket.socket(fileno=int(sys.argv[1])).makefile("rwb")
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     wire, driver = (load(f"backcheck_{name}", HERE / f"{name}.py") for name in ("wire", "driver"))
+    answers.write(b"\n" + wire.GREETING)
 
-    def send(header: Any, arrays: Any) -> None:
-        channel.write(wire.framed(wire.pack(header, arrays)))
-        channel.flush()
-
-    path = Path(sys.argv[2]).resolve()
+    path = Path(sys.argv[1]).resolve()
     sys.argv = [str(path)]
     sys.path[:0] = [str(path.parent), str(Path.cwd())]
+    # Under its file's name, so that a process that it starts can import it too.
+    name = "backcheck_adapter" if path.stem in sys.modules else path.stem
     try:
-        adapter = load("backcheck_adapter", path)
+        adapter = load(name, path)
+        wire.send(answers, {"signatures": driver.signatures(adapter)}, {})
     except (Exception, SystemExit) as error:
-        send(driver.describe(error), {})
+        wire.send(answers, driver.describe(error), {})
         return
-    send({"signatures": driver.signatures(adapter)}, {})
-    while size := int.from_bytes(channel.read(wire.PREFIX), "little"):
-        send(*driver.answer(adapter, *wire.unpack(channel.read(size))))
+    while calls.peek(1):
+        call, arrays = wire.receive(calls)
+        wire.send(answers, *driver.Run(call, arrays).answer(getattr(adapter, call["op"])))
 
 
 if __name__ == "__main__":

@@ -5,18 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from backcheck.common.errors import InputError
-from backcheck.conformance import baseline
-from backcheck.conformance.reports import documents, terminal
-from backcheck.conformance.results import Results
+from backcheck.conformance.judge.results import Results
+from backcheck.conformance.reports import baseline, documents, markup, terminal
 
 
 class Delivery:
     """Made before the run, so that a bad path or baseline is refused at once."""
 
     def __init__(
-        self, json_file: Path | None, folder: Path | None, baseline_file: Path | None
+        self,
+        json_file: Path | None,
+        folder: Path | None,
+        baseline_file: Path | None,
+        report: str = "check.md",
     ) -> None:
-        self.json_file, self.folder = json_file, folder
+        self.json_file, self.folder, self.regressed = json_file, folder, False
         self.baseline = baseline.load(baseline_file) if baseline_file else None
         if json_file:
             documents.require_replaceable(json_file)
@@ -24,20 +27,27 @@ class Delivery:
             raise InputError(
                 f"{json_file}: the results would overwrite the baseline that they are judged by"
             )
+        if folder:
+            markup.require_replaceable(folder / report)
         for place in filter(None, (folder, json_file and json_file.parent)):
             place.mkdir(parents=True, exist_ok=True)
 
     def of_check(self, results: Results, selection: Sequence[str] = ()) -> int:
         def selected(case_id: str) -> bool:
-            return not selection or case_id in selection or case_id.partition("/")[0] in selection
+            function = case_id.partition("/")[0]
+            return (
+                not selection
+                or case_id in selection
+                or {function, function.partition("__")[0]} & {*selection} != set()
+            )
 
         if self.folder:
-            from backcheck.conformance.reports import markdown, markup
+            from backcheck.conformance.reports import markdown
 
             markup.write(self.folder / "check.md", markdown.check_sections(results, self.folder))
         document = documents.check_document(results)
         passed = self.finish(document, terminal.check_lines(results), selected)
-        return 2 if not results.compared and (passed or not self.baseline) else int(not passed)
+        return int(not passed) if results.compared or (self.baseline and self.regressed) else 2
 
     def finish(
         self, document: dict[str, Any], lines: Iterable[str], selected: Callable[[str], bool] = bool
@@ -49,5 +59,9 @@ class Delivery:
         if self.baseline is None:
             return bool(document["passed"])
         comparison = baseline.compare(self.baseline, document, selected)
-        terminal.show(["", *comparison.lines()])
-        return not comparison.regressions
+        self.regressed = bool(comparison.regressions)
+        if self.regressed or any(case["verdict"] in ("pass", "fail") for case in document["cases"]):
+            terminal.show(["", *comparison.lines()])
+            return not self.regressed
+        terminal.show(["", "FAIL: nothing was compared, which no baseline can excuse"])
+        return False

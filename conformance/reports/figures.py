@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from backcheck.common.files import write_atomically
-from backcheck.conformance.results import Finding, Results
+from backcheck.conformance.judge.results import Finding, Picture, Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +24,7 @@ def leading(results: Results, curves: bool) -> list[Finding]:
     """For each model, the curve or traced step to show: a failing one, or else its main one."""
     shown = []
     for op, findings in results.by_op().items():
-        own = [f for f in findings if (f.curve if curves else by_layer(f))]
+        own = [f for f in findings if (f.curve is not None if curves else by_layer(f))]
         own.sort(
             key=lambda f: (
                 not f.bad,
@@ -41,14 +41,11 @@ def by_layer(finding: Finding) -> Layers:
     """For each layer, the shares of its output, its input gradient and its parameters."""
     layers: Layers = {}
     for measure in finding.measures if finding.layer_ops else ():
-        name = measure.name
-        if name.startswith("grad."):
-            layer, _, label = name.removeprefix("grad.").rpartition(".")
-            column = 2
-        elif name.endswith((".output", ".grad.x")) and name != "loss.grad.x":
-            layer, label = name.removesuffix(".output").removesuffix(".grad.x"), ""
-            column = int(name.endswith(".grad.x"))
-        else:
+        column = {"activation": 0, "layer_grad": 1, "grad": 2}.get(measure.name.kind)
+        layer, _, label = (
+            measure.name.of.rpartition(".") if column == 2 else (measure.name.of, "", "")
+        )
+        if column is None or layer == "loss":
             continue
         layers.setdefault(layer, ({}, {}, {}))[column][label] = measure.share
     return layers
@@ -96,6 +93,37 @@ def draw_layers(findings: Sequence[Finding], path: Path) -> None:
         plot.set_title(finding.id if finding.op == "trainer" else finding.op, fontsize=10)
     axes[0].set_ylabel("error / budget")
     _save(figure, [axes[0]], path)
+
+
+def draw_failure(picture: Picture, path: Path) -> None:
+    from matplotlib.colors import LogNorm
+
+    figure = _figure(10, 3.2)
+    heat, sizes = figure.subplots(1, 2)
+    shares = np.clip(picture.shares, 1 / CEILING, CEILING)
+    image = heat.imshow(
+        shares, "RdBu_r", LogNorm(1e-4, 1e4), aspect="auto", interpolation="nearest"
+    )
+    figure.colorbar(image, label="error / budget; red fails")
+    heat.set_title(picture.title, fontsize=10, parse_math=False)
+    heat.locator_params(integer=True, min_n_ticks=1)
+    for fails, label, marker, colour in (
+        (False, "a case passes", "o", ENGINE),
+        (True, "a case fails", "x", LIMIT),
+    ):
+        rows = enumerate(picture.sizes.values())
+        points = [
+            (size, row + 0.2 * fails - 0.1)
+            for row, own in rows
+            for size, failed in own
+            if failed == fails
+        ]
+        sizes.plot(*np.reshape(points, (-1, 2)).T, marker, color=colour, markersize=4, label=label)
+    sizes.set_xscale("log", base=2) if picture.sizes else sizes.set_axis_off()
+    sizes.set_yticks(range(len(picture.sizes)), list(picture.sizes))
+    sizes.set_ylim(-0.6, len(picture.sizes) - 0.4)
+    sizes.set_xlabel("size of that axis")
+    _save(figure, [sizes], path)
 
 
 def _figure(width: float, height: float) -> "Figure":

@@ -5,16 +5,22 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from backcheck.conformance.reports import failures, figures, grouping, tables
+from backcheck.conformance.judge.results import Finding, Results
+from backcheck.conformance.reports import failures, figures, tables
 from backcheck.conformance.reports.failures import share_text
 from backcheck.conformance.reports.markup import MARKS, block, folded, marked, table, text
-from backcheck.conformance.results import Finding, Results
+
+MOST_PICTURES = 12
 
 
-def failure_section(results: Results) -> Iterator[str]:
-    if found := grouping.failures(results):
+def failure_section(results: Results, folder: Path, stem: str) -> Iterator[str]:
+    if results.failures:
         yield "## Failures"
-        yield from (block(failures.lines(failure, results)) for failure in found)
+    for number, failure in enumerate(results.failures, start=1):
+        yield block(failures.lines(failure, results))
+        if failure.picture and number <= MOST_PICTURES:
+            figures.draw_failure(failure.picture, folder / f"{stem}-failure-{number}.png")
+            yield f"![The wrong elements, and the sizes that pass and fail]({stem}-failure-{number}.png)"
 
 
 def result_sections(results: Results, folder: Path, stem: str) -> Iterator[str]:
@@ -38,9 +44,9 @@ def result_sections(results: Results, folder: Path, stem: str) -> Iterator[str]:
     rows = [[op, marked(verdict), *rest] for op, verdict, *rest in tables.coverage_rows(results)]
     columns = len(tables.COVERAGE) - (not any(row[-1] for row in rows))
     yield table(tables.COVERAGE[:columns], [row[:columns] for row in rows])
-    if absent := tables.absent(results):
-        yield f"Not implemented, so not checked: {text(', '.join(absent))}."
-    if extreme := [f for f in results.findings if f.extreme and f.verdict != "unsupported"]:
+    if extreme := [
+        f for f in results.findings if f.extreme and not f.derived and f.verdict != "unsupported"
+    ]:
         rows = [[f.id, marked(f.verdict), share_text(f.share)] for f in extreme]
         yield folded(
             "Cases with extreme values", table(("case", "verdict", "error / budget"), rows)
@@ -72,8 +78,8 @@ def _adam_section(results: Results) -> Iterator[str]:
     finding = next((f for f in results.findings if f.id == "adam/50-steps" and f.measures), None)
     if finding is None:
         return
-    shares = {measure.name: share_text(measure.share) for measure in finding.measures}
-    count = next((m for m in finding.measures if m.name == "step_count"), None)
+    shares = {str(measure.name): share_text(measure.share) for measure in finding.measures}
+    count = next((m for m in finding.measures if m.name.of == "step_count"), None)
     counted = (
         "not reported" if count is None else "equal at every step" if count.passed else "wrong"
     )
@@ -95,7 +101,7 @@ def _adam_section(results: Results) -> Iterator[str]:
 def check_sections(results: Results, folder: Path) -> Iterator[str]:
     yield f"# backcheck: {text(results.engine)}"
     yield f"{MARKS['pass' if results.passed else 'fail']} **{text(tables.summary(results))}**"
-    if results.notes:
-        yield "\n".join(f"- {text(note)}" for note in results.notes)
-    yield from failure_section(results)
+    if notes := list(tables.notes(results)):
+        yield "\n".join(f"- {text(note)}" for note in notes)
+    yield from failure_section(results, folder, "check")
     yield from result_sections(results, folder, "check")

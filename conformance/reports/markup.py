@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from backcheck.common.errors import InputError
 from backcheck.common.files import write_atomically
 from backcheck.common.terminal import plain
 
@@ -35,6 +36,17 @@ def marked(verdict: str) -> str:
 
 def folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def require_replaceable(path: Path) -> None:
+    """A report replaces an earlier one, but not a user's own notes of the same name."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(20)
+        if start and not start.startswith((b"# backcheck", b"# Audit of")):
+            raise InputError(
+                f"{path}: it exists and is no report of ours, so it is not overwritten"
+            )
 
 
 def write(path: Path, sections: Iterable[str]) -> None:

@@ -3,14 +3,13 @@
 import os
 import re
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
 from backcheck.common.terminal import plain
-from backcheck.conformance.reports import failures, grouping, tables
-from backcheck.conformance.results import Results
+from backcheck.conformance.judge.results import Results
+from backcheck.conformance.reports import failures, tables
 
 COLOURS = {
     "32": r"PASS\b|pass\b|caught\b",
@@ -50,17 +49,17 @@ class ProgressLine:
 
 
 def table(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> list[str]:
+    """Without the columns that are empty."""
     cells = [[plain(cell) for cell in row] for row in rows]
-    return [*tabulate(cells, headers, disable_numparse=True).splitlines(), ""] if cells else []
+    kept = [column for column in range(len(headers)) if any(row[column] for row in cells)]
+    rows, headers = [[row[i] for i in kept] for row in cells], [headers[i] for i in kept]
+    return [*tabulate(rows, headers, disable_numparse=True).splitlines(), ""] if cells else []
 
 
 def check_lines(results: Results) -> Iterator[str]:
     yield from table(tables.coverage_rows(results), tables.COVERAGE)
-    if absent := tables.absent(results):
-        yield from textwrap.wrap(f"Not implemented, so not checked: {', '.join(absent)}", 100)
-        yield ""
-    for failure in grouping.failures(results):
+    for failure in results.failures:
         yield from failures.lines(failure, results)
         yield ""
-    yield from (f"note: {note}" for note in results.notes)
+    yield from (f"note: {note}" for note in tables.notes(results))
     yield tables.summary(results)

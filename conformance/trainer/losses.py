@@ -1,5 +1,6 @@
 """Reads the losses that a training program wrote, and how finely it wrote them."""
 
+import itertools
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -14,20 +15,23 @@ NUMBER = re.compile(
     r"[-+]?(\d{1,40}\.?\d{0,80}|\.\d{1,80})(e[-+]?\d{1,3})?|[-+]?(nan|inf|infinity)", re.I | re.A
 )
 LABEL = re.compile(r"(step|epoch|iter|iteration|loss)", re.I)
+LOSS, TRAINING_LOSS = re.compile("loss", re.I), re.compile(r"(train(ing)?.?)?loss", re.I)
 
 
 def read_losses(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The losses, and the size of the last digit of each.
 
-    A line holds a loss, or a step number and a loss; or one line holds them all.
+    A line holds a loss, or a step number and a loss; or one line holds them all. Among further
+    numbers, the loss is the one that its label or the header calls so.
     """
     rows: list[tuple[int, list[str]]] = []
+    header: list[str] = []
     for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), start=1):
-        words = [
-            w
-            for w in re.split(r"[\s,;:=\[\]\"]+", line.partition("#")[0])
-            if w and not LABEL.fullmatch(w)
-        ]
+        text = line.partition("#")[0]
+        words = [word for word in re.split(r"[\s,;:=|\[\]{}\"']+", text) if word]
+        if not rows and line.strip() and not any(map(NUMBER.fullmatch, words)):
+            header = _columns(line.lstrip("# "))
+        words = _named_loss(path, words, header, _columns(text))
         odd = [word for word in words if not NUMBER.fullmatch(word)]
         if odd and (rows or len(odd) < len(words)):  # words alone, before any number, are a header
             raise InputError(f"{path.name}, line {number}: {odd[0][:40]!r} is not a number")
@@ -45,6 +49,34 @@ def read_losses(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise InputError(f"{path.name}, line {number}: it has {len(words)} numbers; {hint}")
     losses = [Decimal(word) for _, words in rows for word in words[columns - 1 :]]
     return np.array([float(loss) for loss in losses]), _last_digits(losses)
+
+
+def _columns(line: str) -> list[str]:
+    cells = re.split(r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+", line.strip())
+    return [cell.strip(' "') for cell in cells]
+
+
+def _named_loss(path: Path, words: list[str], header: list[str], cells: list[str]) -> list[str]:
+    """The words of a line, cut down to its loss where that has a name."""
+    pairs = [
+        (label, value) for label, value in itertools.pairwise(words) if NUMBER.fullmatch(value)
+    ]
+    if len(header) == len(cells) > 1 and not any(LOSS.search(label) for label, _ in pairs):
+        pairs = [
+            (label, cell)
+            for label, cell in zip(header, cells, strict=True)
+            if NUMBER.fullmatch(cell)
+        ]
+    elif sum(bool(NUMBER.fullmatch(label)) for label, _ in pairs):  # some numbers have no name
+        pairs = []
+    losses = [(label, value) for label, value in pairs if LOSS.search(label)]
+    training = [value for label, value in losses if TRAINING_LOSS.fullmatch(label)]
+    if len(training) == 1 or len(losses) == 1:
+        return training or [losses[0][1]]
+    if len({label for label, _ in losses}) > 1:
+        names = " and ".join(label for label, _ in losses[:3])
+        raise InputError(f"{path.name} has {names}; call the one to judge `loss`")
+    return [word for word in words if not LABEL.fullmatch(word)]
 
 
 def _last_digits(losses: list[Decimal]) -> np.ndarray:

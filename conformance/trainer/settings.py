@@ -1,16 +1,19 @@
 """The [trainer] table of backcheck.toml, and the trials that it describes."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from backcheck.common.errors import InputError
-from backcheck.conformance.cases import case
+from backcheck.conformance.cases.conventions import LARGEST_EPS
+from backcheck.conformance.cases.records import Batch, Case, Operation
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import DECODER, MAX_ACTIVATIONS, STEPS, TRAINING
-from backcheck.conformance.settings import Settings
-from backcheck.conformance.trial import Trial
 from backcheck.oracle.architectures import decoder, parameter_shapes
 from backcheck.oracle.weights import STYLES
 
@@ -57,8 +60,9 @@ def checked(table: Mapping[str, Any]) -> dict[str, Any]:
         optimizer = values["optimizer"]
         _require(name in CATALOGUE[optimizer].options, f"{name} is not an option of {optimizer}")
         _require(values[name] < 1 or not name.startswith("beta"), f"{name} must be below 1")
+    _require(values.get("eps", 0) <= LARGEST_EPS, f"eps must be at most {LARGEST_EPS}")
     for name in FILES:
-        parts = values[name].split("/")
+        parts = re.split(r"[/\\:]", values[name])
         _require(
             all(parts) and ".." not in parts,
             f"{name} must be a path inside the program's working folder",
@@ -102,14 +106,17 @@ def _rows(name: str, given: list[Any], values: Mapping[str, Any]) -> list[list[i
     return rows
 
 
-def trainer_trials(settings: Settings, seed: int) -> list[Trial]:
-    """One for each style of weights."""
+def trainer_operation(settings: Settings) -> tuple[Operation, Settings]:
+    """The decoder, with one case for each style of weights, and the settings that it runs under."""
     values = dict(settings.trainer or checked({}))
-    values["optimizer_options"] = {k: values.pop(k) for k in OPTIMIZER_OPTIONS if k in values}
+    tokens, targets, steps = (values.pop(name) for name in ("tokens", "targets", "steps"))
+    options = {name: value for name, value in values.items() if name not in FILES}
+
+    def data(*_: object) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(tokens), np.array(targets)
+
+    batches = (Batch((len(tokens), len(tokens[0])), style, data, True) for style in STYLES)
+    cases = [Case(f"{own.style}-weights", {"steps": steps}, options, batch=own) for own in batches]
     # weights.bin has one layout, and the tokens are the program's own.
     fixed = settings.declaring({"weight_layout": "out_in", "targets": "indices"})
-    operation = replace(CATALOGUE["decoder"], name="trainer", cases=())
-    cases = [
-        case(f"{style}-weights", **values, style=style, first_gradients=True) for style in STYLES
-    ]
-    return [Trial(operation, own, fixed, seed) for own in cases]
+    return replace(CATALOGUE["decoder"], name="trainer", cases=cases), fixed

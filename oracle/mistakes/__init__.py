@@ -6,10 +6,13 @@ from backcheck.oracle.mistakes import (
     dense,
     losses,
     norms,
+    optimizers,
     training,
     windows,
 )
-from backcheck.oracle.mistakes.mistake import Mistake
+from backcheck.oracle.mistakes.mistake import Given, Mistake, singly
+
+__all__ = ["MISTAKES", "Given", "Mistake", "optimizers", "singly"]
 
 MISTAKES: dict[str, list[Mistake]] = {
     op: mistakes

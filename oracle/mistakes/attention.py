@@ -49,13 +49,15 @@ def dscores(c: Given) -> Tensor:
 
 
 def in_softmax(mistake: Mistake) -> Mistake:
-    wrong = mistake.function("softmax")
+    wrong = mistake.function("softmax", lambda x: x.softmax(-1))
     return Mistake(
         f"in the attention softmax, {mistake.cause}",
         mistake.is_forward,
         lambda c: weights(c, lambda s: wrong(x=s)) @ c.v,
     )
 
+
+SMALL_MASK_VALUE = "the mask value is -1e4, not -inf, so large scores outweigh it"
 
 ATTENTION = [
     forward(
@@ -108,6 +110,8 @@ ATTENTION = [
         lambda c: weights(c, lambda _: masked(c, 0).softmax(-1)) @ c.v,
     ),
     forward("masked scores are set to 0, not to -inf", lambda c: masked(c, 0).softmax(-1) @ c.v),
+    forward(SMALL_MASK_VALUE, lambda c: masked(c, -1e4).softmax(-1) @ c.v),
+    forward(SMALL_MASK_VALUE, lambda c: (scores(c) - 1e4 * ~allowed(c)).softmax(-1) @ c.v),
     forward(
         "the mask is applied after the softmax, so the weights do not sum to 1",
         lambda c: (scores(c).softmax(-1) * allowed(c)) @ c.v,
@@ -157,12 +161,18 @@ WITH_A_MASK = [
         "a fully masked row attends to every key equally; it should give zeros",
         lambda c: masked(c, -1e30).softmax(-1) @ c.v,
     ),
+    forward(
+        "a fully masked row attends as if nothing were masked; it should give zeros",
+        lambda c: c.right(mask=allowed(c) | ~allowed(c).any(-1, keepdim=True), causal=False),
+    ),
 ]
 
 
 def in_heads(mistake: Mistake) -> Mistake:
-    wrong = mistake.function("attention")
-    return Mistake(mistake.cause, mistake.is_forward, lambda c: c.right(attend=wrong))
+    def output(c: Given) -> Tensor:
+        return c.right(attend=mistake.function("attention", c.attend))
+
+    return Mistake(mistake.cause, mistake.is_forward, output)
 
 
 def rearranged(

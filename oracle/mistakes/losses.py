@@ -3,11 +3,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, forward
-from backcheck.oracle.operations import reduced
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses.sum() / {"mean": losses.numel(), "sum": 1, "batch_mean": len(losses)}[reduction]
 
 
 def valid(c: Given) -> Tensor:
     return c.targets != c.ignore_index
+
+
+def divisor(c: Given) -> Tensor | int:
+    return {"mean": valid(c).sum(), "sum": 1, "batch_mean": valid(c).numel()}[c.reduction]  # type: ignore[return-value]
 
 
 def one_hot(c: Given) -> Tensor:
@@ -16,7 +23,7 @@ def one_hot(c: Given) -> Tensor:
 
 def nll(c: Given, log_probabilities: Tensor) -> Tensor:
     picked = log_probabilities.where(one_hot(c) > 0, 0).sum(-1)
-    return reduced(-picked[valid(c)], c.reduction)
+    return -picked[valid(c)].sum() / divisor(c)
 
 
 def log_softmax(shifted: Tensor) -> Tensor:
@@ -25,7 +32,7 @@ def log_softmax(shifted: Tensor) -> Tensor:
 
 def per_row(c: Given, values: Tensor) -> Tensor:
     """`values` as a gradient: scaled as the loss is, and zero in ignored rows."""
-    return values * valid(c)[..., None] / (1 if c.reduction == "sum" else valid(c).sum())
+    return values * valid(c)[..., None] / divisor(c)
 
 
 def bce(c: Given, p: Tensor, pad: float = 0) -> Tensor:

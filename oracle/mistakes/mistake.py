@@ -8,25 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backcheck.oracle import operations
-from backcheck.oracle.evaluate import Function, stock
+from backcheck.oracle.evaluate import taking_known
+from backcheck.oracle.names import Name
+
+Function = Callable[..., Any]
 
 
 class Given:
     """What a formula may use: each argument of the operation, and `dy`, as attributes."""
 
-    def __init__(self, op: str, arguments: Mapping[str, Any]) -> None:
-        known = inspect.signature(getattr(operations, op)).parameters.values()
-        self.op = op
+    def __init__(self, op: str, reference: Function, arguments: Mapping[str, Any]) -> None:
+        known = inspect.signature(reference).parameters.values()
+        self.op, self.reference = op, reference
         self.arguments = {p.name: p.default for p in known if p.default is not p.empty}
         self.arguments |= arguments
 
     def __getattr__(self, name: str) -> Any:
+        if name not in self.arguments:
+            raise AttributeError(name)
         return self.arguments[name]
 
     def right(self, **changed: Any) -> Any:
         """The right output, for these arguments or changed ones."""
-        return stock(self.op)(**{**self.arguments, **changed})
+        return taking_known(self.reference)(**{**self.arguments, **changed})
 
     @property
     def y(self) -> Tensor:
@@ -37,7 +41,7 @@ class Given:
         arguments = {**self.arguments, **changed}
         with torch.enable_grad():
             leaf = arguments[name] = arguments[name].detach().requires_grad_()
-            given = Given(self.op, arguments)
+            given = Given(self.op, self.reference, arguments)
             y = formula(given) if formula else given.y
             return torch.autograd.grad(y, leaf, given.dy, materialize_grads=True)[0]
 
@@ -51,22 +55,24 @@ class Mistake:
     is_forward: bool
     output: Formula | None = None  # autograd gives its gradients
     # Results that are worked out directly: `grad.x`, `running_var`, ...
-    tensors: Mapping[str, Formula] = field(default_factory=dict)
+    tensors: Mapping[Name, Formula] = field(default_factory=dict)
 
-    def function(self, op: str) -> Function:
+    def function(self, op: str, reference: Function) -> Function:
         """The operation with this mistake in it, to stand in for the right one in a model."""
         if formula := self.output:
-            return lambda **arguments: formula(Given(op, arguments))
+            return lambda **arguments: formula(Given(op, reference, arguments))
 
         def with_wrong_gradients(**arguments: Any) -> Tensor:
             upstream: dict[str, Tensor] = {}
             own = dict(arguments)
             for tensor, formula in self.tensors.items():
-                name = tensor.removeprefix("grad.")
-                if name in own and own[name].requires_grad:
+                name = tensor.of
+                if tensor.kind == "grad" and own.get(name) is not None and own[name].requires_grad:
                     own[name] = own[name].view_as(own[name])
-                    own[name].register_hook(lambda _, f=formula: f(Given(op, arguments | upstream)))
-            y = stock(op)(**own)
+                    own[name].register_hook(
+                        lambda _, f=formula: f(Given(op, reference, arguments | upstream))
+                    )
+            y = taking_known(reference)(**own)
             y.register_hook(lambda dy: upstream.update(dy=dy))
             return y
 
@@ -78,7 +84,7 @@ def forward(cause: str, output: Formula) -> Mistake:
 
 
 def backward(cause: str, **gradients: Formula) -> Mistake:
-    return Mistake(cause, False, tensors={f"grad.{name}": f for name, f in gradients.items()})
+    return Mistake(cause, False, tensors={Name("grad", name): f for name, f in gradients.items()})
 
 
 def backward_of(cause: str, output: Formula) -> Mistake:
@@ -92,7 +98,7 @@ def backward_of(cause: str, output: Formula) -> Mistake:
 
 
 def state(cause: str, **tensors: Formula) -> Mistake:
-    return Mistake(cause, True, tensors=tensors)
+    return Mistake(cause, True, tensors={Name("state", name): f for name, f in tensors.items()})
 
 
 def singly(mistakes: list[Mistake]) -> Iterator[Mistake]:

@@ -80,7 +80,7 @@ def summed(c: Given, values: Tensor) -> Tensor:
 
 def as_in_training(c: Given) -> Tensor:
     """Written out, since PyTorch would refuse a batch of one."""
-    return affine(c, x_hat(Given(c.op, c.arguments | {"training": True})))
+    return affine(c, x_hat(Given(c.op, c.reference, c.arguments | {"training": True})))
 
 
 def blended(c: Given, old: Tensor, new: Tensor, keep: float | None = None) -> Tensor:

@@ -22,7 +22,7 @@ def clipped_by(c: Given, norm: Tensor) -> list[Tensor]:
 
 
 def cosine(c: Given, progress: Callable[[Tensor], Tensor]) -> Tensor:
-    step = torch.arange(c.total, dtype=c.dtype)
+    step = torch.arange(c.total, dtype=torch.float64)
     decayed = c.floor + (c.peak - c.floor) * (1 + torch.cos(math.pi * progress(step))) / 2
     return torch.where(step < c.warmup, c.y, decayed)
 

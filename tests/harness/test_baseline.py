@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from backcheck.audit import BEYOND, ITEMS
 from backcheck.common.errors import InputError
-from backcheck.conformance import baseline
 from backcheck.conformance.engines.builtin import SETTINGS
+from backcheck.conformance.reports import baseline
 from backcheck.conformance.runner import select
 
 RIGHT = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from backcheck.conformance import cache
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.runner import select
-from backcheck.conformance.settings import Settings
 
 
 @pytest.fixture

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from backcheck.conformance import cache
+from backcheck.conformance.cases.conventions import CONVENTIONS
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.conventions import CONVENTIONS
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
-from backcheck.conformance.examine import examine, judged, start_finding
 from backcheck.conformance.handover import to_engine
 from backcheck.conformance.judge import measure
+from backcheck.conformance.judge.examine import examine, judged, start_finding
 from backcheck.conformance.runner import check, select
-from backcheck.conformance.settings import Settings
 from backcheck.oracle.mistakes import MISTAKES, optimizers
 
 MODELS = [name for name, operation in CATALOGUE.items() if operation.form == "model"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from backcheck.common.errors import InputError
 from backcheck.conformance import config
-from backcheck.conformance.conventions import CONVENTIONS, toml_line
+from backcheck.conformance.cases.conventions import CONVENTIONS, toml_line
 from backcheck.conformance.runner import select
 from backcheck.conformance.trainer.settings import DEFAULTS, trainer_trials
 

@@ -19,18 +19,24 @@ PLANTED = [
     ("dropout", "dy * mask / keep", "dy * (x * mask != 0) / keep", AT_ZEROS, "every zero"),
     (
         "linear",
-        '"bias": total_of_rows(dy)}',
-        '"bias": total_of_rows(dy) / len(rows)}',
+        '"bias": _total_of_rows(dy)}',
+        '"bias": _total_of_rows(dy) / len(rows)}',
         "grad.bias",
         "divided by batch size",
     ),
-    ("linear", "matmul(drows.T, rows)", "matmul(rows.T, drows)", "grad.weight", "transposed"),
-    ("linear", "matmul(drows.T, rows)", "-matmul(drows.T, rows)", "grad.weight", "sign"),
-    ("linear", "matmul(drows, weight)", "matmul(drows * 1.001, weight)", "grad.x", "1.001"),
-    ("linear", '"weight": matmul(drows.T', '"weights": matmul(drows.T', "grad.weight", "'weights'"),
+    ("linear", "_matmul(drows.T, rows)", "_matmul(rows.T, drows)", "grad.weight", "transposed"),
+    ("linear", "_matmul(drows.T, rows)", "-_matmul(drows.T, rows)", "grad.weight", "sign"),
+    ("linear", "_matmul(drows, weight)", "_matmul(drows * 1.001, weight)", "grad.x", "1.001"),
+    (
+        "linear",
+        '"weight": _matmul(drows.T',
+        '"weights": _matmul(drows.T',
+        "grad.weight",
+        "'weights'",
+    ),
     ("tanh", "(1 - y) * (1 + y)", "(1 - x * x)", "grad.x", "1 - x²"),
     ("gelu_tanh", "(1 + 3 * 0.044715", "(1 + 0.044715", "grad.x", "factor 3"),
-    ("softmax", " - y * total(y * dy)", "", "grad.x", "sum(dy·y) term is missing"),
+    ("softmax", " - y * _total(y * dy)", "", "grad.x", "sum(dy·y) term is missing"),
     (
         "layer_norm",
         "_standardized(x, eps)\n    return x_hat",
@@ -56,8 +62,8 @@ PLANTED = [
     ),
     (
         "attention",
-        "total(dy * y)) * scale",
-        "total(dy * y))",
+        "_total(dy * y)) * scale",
+        "_total(dy * y))",
         "grad.q",
         "scale 1/sqrt(d_head) is missing",
     ),
@@ -129,7 +135,7 @@ CONVENTIONS = [
         ("abs(error)), lambda dy: {", "abs(error)) * error.size, lambda dy, n=error.size: {"),
         None,
     ),
-    ("softmax", ("y * dy - y * total(y * dy)", "dy"), 'softmax_backward = "fused"'),
+    ("softmax", ("y * dy - y * _total(y * dy)", "dy"), 'softmax_backward = "fused"'),
     ("batch_norm", (" * n / (n - 1)", ""), 'running_variance = "biased"'),
     (
         "batch_norm",
@@ -247,9 +253,9 @@ def test_a_mistake_that_fits_only_some_cases_is_not_named(looped, op, right, wro
 
 
 FLASH = """
-        s = np.where(seen, matmul(q, k.mT) * scale, -1e30)
+        s = np.where(seen, _matmul(q, k.mT) * scale, -1e30)
         top = s.max(-1, keepdims=True)
-        p = np.exp(s - (top + np.log(total(np.exp(s - top))))) * seen
+        p = np.exp(s - (top + np.log(_total(np.exp(s - top))))) * seen
         dscores = p *"""
 
 

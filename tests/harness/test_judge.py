@@ -3,9 +3,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.judge import judge, measure, resolution, within_noise
 from backcheck.conformance.runner import select
-from backcheck.conformance.settings import Settings
 from backcheck.oracle.sequential_sums import SequentialSums
 
 TRUTH = np.linspace(1, 2, 1000).reshape(1, 1000)
@@ -38,9 +38,9 @@ def test_a_budget_that_zeros_would_pass_is_noticed():
 
 
 def test_a_blunt_case_is_an_error_and_never_a_pass(cli, monkeypatch):
-    from backcheck.conformance.cases import case
+    from backcheck.conformance.cases.draws import normal
+    from backcheck.conformance.cases.records import case
     from backcheck.conformance.catalogue import CATALOGUE
-    from backcheck.conformance.draws import normal
 
     drowned = case("drowned", lead=(3,), D=4, x=normal(1e-3, mean=1e4))
     monkeypatch.setitem(vars(CATALOGUE["layer_norm"]), "cases", [drowned])

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from backcheck.conformance.cases import Case
+from backcheck.conformance.cases.draws import integers
+from backcheck.conformance.cases.records import Case
+from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.draws import integers
 from backcheck.conformance.engines.builtin import BuiltinEngine
-from backcheck.conformance.examine import examine
-from backcheck.conformance.settings import Settings
-from backcheck.conformance.trial import Trial
+from backcheck.conformance.judge.examine import examine
 
 SIZE = st.integers(3, 9)
 LAYERS = [name for name, operation in CATALOGUE.items() if operation.form == "layer"]

@@ -12,7 +12,7 @@ import pytest
 from backcheck import impl
 from backcheck.audit import BEYOND, ITEMS
 from backcheck.audit.records import instead_of
-from backcheck.conformance.audit_run import audit_one
+from backcheck.audit.run import audit_one
 
 HOSTILE = "a|b <img src=x> \\x1b[31m ``` [link](x) @someone\\n# title"
 

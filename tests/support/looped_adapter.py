@@ -13,23 +13,23 @@ import numpy as np
 from scipy.special import erf
 
 
-def total(x, axis=-1, keepdims=True):
+def _total(x, axis=-1, keepdims=True):
     terms = np.moveaxis(x, axis, 0)
     summed = functools.reduce(np.add, terms) if len(terms) < 64 else np.cumsum(terms, axis=0)[-1]
     return np.expand_dims(summed, axis) if keepdims else summed
 
 
-def total_of_rows(x):
-    return total(x.reshape(-1, x.shape[-1]), 0, keepdims=False)
+def _total_of_rows(x):
+    return _total(x.reshape(-1, x.shape[-1]), 0, keepdims=False)
 
 
-def mean_of_all(x):
-    return total(x.ravel())[0] / x.size
+def _mean_of_all(x):
+    return _total(x.ravel())[0] / x.size
 
 
-def matmul(a, b):
+def _matmul(a, b):
     if b.shape[-1] == 1:
-        return total(a * b.mT)
+        return _total(a * b.mT)
     # On contiguous operands with several columns, einsum adds one row of b at a time.
     return np.einsum("...ik,...kj->...ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
 
@@ -39,10 +39,10 @@ def linear(x, weight, bias=None):
 
     def backward(dy):
         drows = dy.reshape(-1, dy.shape[-1])
-        dx = matmul(drows, weight).reshape(x.shape)
-        return {"x": dx, "weight": matmul(drows.T, rows), "bias": total_of_rows(dy)}
+        dx = _matmul(drows, weight).reshape(x.shape)
+        return {"x": dx, "weight": _matmul(drows.T, rows), "bias": _total_of_rows(dy)}
 
-    y = matmul(rows, weight.T).reshape(*x.shape[:-1], -1)
+    y = _matmul(rows, weight.T).reshape(*x.shape[:-1], -1)
     return y if bias is None else y + bias, backward
 
 
@@ -74,8 +74,8 @@ def gelu_tanh(x):
 
 def softmax(x):
     e = np.exp(x - x.max(-1, keepdims=True))
-    y = e * (1 / total(e))
-    return y, lambda dy: {"x": y * dy - y * total(y * dy)}
+    y = e * (1 / _total(e))
+    return y, lambda dy: {"x": y * dy - y * _total(y * dy)}
 
 
 CALLS = itertools.count()
@@ -91,13 +91,13 @@ def dropout(x, p, training):
 def _standardized(x, eps):
     """Over the last axis, with the gradient by way of the variance's and the mean's."""
     n = x.shape[-1]
-    mean = total(x) / n
-    var = total((x - mean) ** 2) / n
+    mean = _total(x) / n
+    var = _total((x - mean) ** 2) / n
     inverse = 1 / np.sqrt(var + eps)
 
     def backward(g):
-        dvar = total(g * (x - mean)) * -0.5 * inverse**3
-        dmean = -total(g) * inverse - 2 * dvar * total(x - mean) / n
+        dvar = _total(g * (x - mean)) * -0.5 * inverse**3
+        dmean = -_total(g) * inverse - 2 * dvar * _total(x - mean) / n
         return g * inverse + dvar * 2 * (x - mean) / n + dmean / n
 
     return (x - mean) * inverse, mean, var, backward
@@ -107,17 +107,17 @@ def layer_norm(x, weight, bias, eps):
     x_hat, _, _, back = _standardized(x, eps)
     return x_hat * weight + bias, lambda dy: {
         "x": back(dy * weight),
-        "weight": total_of_rows(dy * x_hat),
-        "bias": total_of_rows(dy),
+        "weight": _total_of_rows(dy * x_hat),
+        "bias": _total_of_rows(dy),
     }
 
 
 def rms_norm(x, weight, eps):
-    inverse = 1 / np.sqrt(total(x * x) / x.shape[-1] + eps)
+    inverse = 1 / np.sqrt(_total(x * x) / x.shape[-1] + eps)
 
     def backward(dy):
-        dx = dy * weight * inverse - x * inverse**3 * total(dy * weight * x) / x.shape[-1]
-        return {"x": dx, "weight": total_of_rows(dy * x * inverse)}
+        dx = dy * weight * inverse - x * inverse**3 * _total(dy * weight * x) / x.shape[-1]
+        return {"x": dx, "weight": _total_of_rows(dy * x * inverse)}
 
     return x * inverse * weight, backward
 
@@ -145,7 +145,7 @@ def batch_norm(
     def backward(dy):
         g = by_channel(dy)
         dx = restored(back(g * weight[:, None]))
-        return {"x": dx, "weight": total(g * x_hat)[:, 0], "bias": total(g)[:, 0]}
+        return {"x": dx, "weight": _total(g * x_hat)[:, 0], "bias": _total(g)[:, 0]}
 
     return restored(x_hat * weight[:, None] + bias[:, None]), backward
 
@@ -194,12 +194,12 @@ def _pooled(y, back, share):
 def max_pool2d(x, kernel, stride, padding):
     cells, back = _windows(x, (kernel, kernel), stride, padding, -np.inf)
     tied = (cells == cells.max(-1, keepdims=True)).astype(x.dtype)
-    return _pooled(cells.max(-1), back, tied / total(tied))
+    return _pooled(cells.max(-1), back, tied / _total(tied))
 
 
 def avg_pool2d(x, kernel, stride, padding):
     cells, back = _windows(x, (kernel, kernel), stride, padding, 0)
-    return _pooled(total(cells / kernel**2)[..., 0], back, np.ones_like(cells) / kernel**2)
+    return _pooled(_total(cells / kernel**2)[..., 0], back, np.ones_like(cells) / kernel**2)
 
 
 def flatten(x):
@@ -208,7 +208,9 @@ def flatten(x):
 
 def mean_pool(x):
     length = x.shape[1]
-    return total(x, 1, False) / length, lambda dy: {"x": np.repeat(dy[:, None], length, 1) / length}
+    return _total(x, 1, False) / length, lambda dy: {
+        "x": np.repeat(dy[:, None], length, 1) / length
+    }
 
 
 def embedding(ids, weight):
@@ -224,7 +226,7 @@ def learned_positions(x, weight):
     unused = [(0, len(weight) - x.shape[1]), (0, 0)]
     return x + weight[: x.shape[1]], lambda dy: {
         "x": dy,
-        "weight": np.pad(total(dy, 0, False), unused),
+        "weight": np.pad(_total(dy, 0, False), unused),
     }
 
 
@@ -242,12 +244,12 @@ def attention(q, k, v, causal, mask=None):
     seen = np.ones((q.shape[2], k.shape[2]), bool)
     seen = (np.tril(seen) if causal else seen) & (True if mask is None else mask)
     scale = 1 / math.sqrt(q.shape[3])
-    p = softmax(np.where(seen, matmul(q, k.mT) * scale, -1e30))[0] * seen
-    y = matmul(p, v)
+    p = softmax(np.where(seen, _matmul(q, k.mT) * scale, -1e30))[0] * seen
+    y = _matmul(p, v)
 
     def backward(dy):
-        dscores = p * (matmul(dy, v.mT) - total(dy * y)) * scale
-        return {"q": matmul(dscores, k), "k": matmul(dscores.mT, q), "v": matmul(p.mT, dy)}
+        dscores = p * (_matmul(dy, v.mT) - _total(dy * y)) * scale
+        return {"q": _matmul(dscores, k), "k": _matmul(dscores.mT, q), "v": _matmul(p.mT, dy)}
 
     return y, backward
 
@@ -283,26 +285,26 @@ def cached_attention(x, wq, wk, wv, wo, heads, chunk):
 
 def cross_entropy(logits, targets, ignore_index=-100):
     top = logits.max(-1, keepdims=True)
-    log_sum = top + np.log(total(np.exp(logits - top)))
+    log_sum = top + np.log(_total(np.exp(logits - top)))
     counted = (targets != ignore_index)[..., None]
     one_hot = (targets[..., None] == np.arange(logits.shape[-1])) & counted
     gradient = (softmax(logits)[0] * counted - one_hot) / int(counted.sum())
-    return mean_of_all((log_sum - logits)[one_hot]), lambda dy: {"logits": dy * gradient}
+    return _mean_of_all((log_sum - logits)[one_hot]), lambda dy: {"logits": dy * gradient}
 
 
 def mse(prediction, target):
     error = prediction - target
-    return mean_of_all(error * error), lambda dy: {"prediction": dy * 2 * error / error.size}
+    return _mean_of_all(error * error), lambda dy: {"prediction": dy * 2 * error / error.size}
 
 
 def mae(prediction, target):
     error = prediction - target
-    return mean_of_all(abs(error)), lambda dy: {"prediction": dy * np.sign(error) / error.size}
+    return _mean_of_all(abs(error)), lambda dy: {"prediction": dy * np.sign(error) / error.size}
 
 
 def bce_with_logits(logits, targets):
     losses = np.maximum(logits, 0) - logits * targets + np.log(1 + np.exp(-abs(logits)))
-    return mean_of_all(losses), lambda dy: {
+    return _mean_of_all(losses), lambda dy: {
         "logits": dy * (sigmoid(logits)[0] - targets) / logits.size
     }
 
@@ -341,7 +343,7 @@ def adamw(params, lr, beta1, beta2, eps, weight_decay):
 
 
 def clip_grad_norm(grads, max_norm):
-    norm = np.sqrt(total(np.concatenate([grad.ravel() for grad in grads]) ** 2)[0])
+    norm = np.sqrt(_total(np.concatenate([grad.ravel() for grad in grads]) ** 2)[0])
     return [grad * (max_norm / norm) if norm > max_norm else grad for grad in grads]
 
 
@@ -353,11 +355,13 @@ def warmup_cosine(peak, warmup, total, floor):
 
 def next_token_probabilities(logits, temperature, top_k, top_p):
     p = softmax(logits / temperature)[0]
+    if not (top_k or top_p):
+        return p
     better = p[..., None, :] > p[..., None]
     p = p * (better.sum(-1) < (top_k or math.inf))
-    p = p / total(p)
+    p = p / _total(p)
     p = p * ((better * p[..., None, :]).sum(-1) < (top_p or math.inf))
-    return p / total(p)
+    return p / _total(p)
 
 
 def _forward(layers, params, x, tap, grads):

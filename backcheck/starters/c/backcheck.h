@@ -7,13 +7,14 @@
  *
  *   bc_in(NAME)          an input's values, row-major
  *   bc_ints(NAME)        the same for ids, class targets and masks
- *   bc_out(NAME)         the buffer for an output. It starts as zeros, or as the input of that name
+ *   bc_out(NAME)         the buffer for an output. It starts as zeros, or as the input of that name.
+ *                        To find what is never written, a few calls start it as NaN instead
  *   bc_has(NAME)         whether the case has this tensor or option
  *   bc_size(NAME)        how many values a tensor has
  *   bc_rows(NAME)        the same, less its last axis
  *   bc_dim(NAME, axis)   the size of an axis; -1 is the last. This NAME is no format
  *   bc_option(NAME)      an option as a number; bc_text(NAME) gives it as text
- *   bc_tap(values, NAME) reports a tensor inside a model; in a replay, overwrites it with PyTorch's
+ *   bc_tap(values, NAME) reports a tensor inside a model
  *   bc_unsupported(why)  skips this case; bc_refuse(why) turns down a bad input. Return after either
  */
 #ifndef BACKCHECK_H
@@ -49,6 +50,7 @@ typedef struct bc_entry {
 static struct {
     const char *folder, *declined, *why;
     bc_entry *entries;
+    int fill;
     char name[128];
 } bc_call;
 
@@ -109,6 +111,7 @@ static inline const int32_t *bc_ints(const char *name, ...) {
 static inline BC_REAL *bc_out(const char *name, ...) {
     BC_NAME(name);
     bc_entry *output = bc_get("output", bc_call.name), *start = bc_find("input", bc_call.name);
+    if (!output->used && bc_call.fill) memset(output->data, 0xff, output->bytes); /* NaN in any type */
     if (!output->used && start && start->size == output->size) memcpy(output->data, start->data, start->bytes);
     output->used = 1;
     return (BC_REAL *)output->data;
@@ -146,13 +149,10 @@ static inline double bc_option(const char *name, ...) {
     return atof(bc_get("option", bc_call.name)->text);
 }
 
-static inline void bc_tap(BC_REAL *values, const char *name, ...) {
+static inline void bc_tap(const BC_REAL *values, const char *name, ...) {
     BC_NAME(name);
-    char pin_name[sizeof bc_call.name + 4];
-    snprintf(pin_name, sizeof pin_name, "pin.%s", bc_call.name);
-    bc_entry *output = bc_find("output", bc_call.name), *pin = bc_find("input", pin_name);
+    bc_entry *output = bc_find("output", bc_call.name);
     if (output) memcpy(output->data, values, output->bytes), output->used = 1;
-    if (pin) memcpy(values, pin->data, pin->bytes);
 }
 
 static inline void bc_unsupported(const char *why) { bc_call.declined = "unsupported", bc_call.why = why; }
@@ -185,6 +185,7 @@ static inline void bc_read_request(char op[128]) {
         memset(&entry, 0, sizeof entry);
         sscanf(line, "%15s %127s %255s%n", entry.kind, entry.name, entry.text, &taken);
         if (!strcmp(entry.kind, "op")) strcpy(op, entry.name);
+        if (!strcmp(entry.kind, "fill")) bc_call.fill = 1;
         if (!strcmp(entry.kind, "dtype"))
             bc_require(!strcmp(entry.name, BC_DTYPE), "backcheck.toml must declare the dtype", BC_DTYPE);
         if (!strcmp(entry.kind, "input") || !strcmp(entry.kind, "output")) bc_read_tensor(&entry, line + taken);
@@ -217,6 +218,7 @@ static inline void bc_write_results(FILE *reply) {
         gradients += !strncmp(entry->name, "grad.", 5);
     }
     if (!gradients) fprintf(reply, "forward_only\n");
+    if (bc_call.fill) fprintf(reply, "filled\n");
 }
 
 /* Answers the call in each folder that is named on the command line. */

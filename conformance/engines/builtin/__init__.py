@@ -1,28 +1,22 @@
-"""Our own NumPy engine, behind an adapter that is called by the same driver as a user's."""
+"""Our own NumPy engine, behind an adapter like any other."""
 
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
-from backcheck.conformance.engines import driver
-from backcheck.conformance.engines.base import Call, Engine, Reply, Signature, read_answer
+from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.engines.base import Call
 from backcheck.conformance.engines.builtin import models, operations
-from backcheck.conformance.settings import Settings
+from backcheck.conformance.engines.in_process import InProcessEngine
 
-SETTINGS = Settings({"gradients": "accumulated", "bad_input": "refused"})
+SETTINGS = Settings({"gradients": "accumulated", "bad_input": "refused", "loss_dy": "any"})
 
 
-class BuiltinEngine(Engine):
-    name = "the built-in NumPy engine"
-    command = ""
+class BuiltinEngine(InProcessEngine):
+    command = "backcheck check"
 
-    def __init__(self, dtype: str = "float32") -> None:
-        self.adapter = SimpleNamespace(**operations.functions(dtype), **models.FUNCTIONS)
+    def __init__(self) -> None:
+        self.by_dtype = {dtype: operations.functions(dtype) for dtype in ("float32", "float64")}
+        super().__init__("the built-in NumPy engine", self.by_dtype["float32"] | models.FUNCTIONS)
 
-    def signatures(self) -> dict[str, Signature]:
-        return {name: Signature(**s) for name, s in driver.signatures(self.adapter).items()}
-
-    def run(self, calls: Sequence[Call]) -> list[Reply]:
-        with np.errstate(all="ignore"):  # the judge reports a NaN better than a warning does
-            return [read_answer(*driver.answer(self.adapter, c.header(), c.arrays)) for c in calls]
+    def function(self, call: Call) -> Callable[..., Any]:
+        return self.by_dtype.get(call.dtype, {}).get(call.op) or self.functions[call.op]

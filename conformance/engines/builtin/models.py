@@ -9,31 +9,37 @@ import numpy as np
 
 from backcheck import impl
 from backcheck.conformance.catalogue.models import DECODER
-from backcheck.conformance.engines.builtin.operations import OPTIMIZERS, Step, build, load, views
-from backcheck.conformance.judge import Tensors
+from backcheck.conformance.engines.builtin.operations import (
+    OPTIMIZERS,
+    Arrays,
+    Step,
+    build,
+    load,
+    views,
+)
 from backcheck.oracle import architectures
 from backcheck.oracle.weights import to_weights_bin
 
 Tap = Callable[[str, Any], Any]
 
 
-def mlp(params: Tensors, sizes: Sequence[int], activation: str, **training: Any) -> Step:
+def mlp(params: Arrays, sizes: Sequence[int], activation: str, **training: Any) -> Step:
     return stepper(loaded(impl.mlp(sizes, lambda: build(activation, {})), params), **training)
 
 
-def cnn(params: Tensors, image_size: int, channels: Any, hidden: int, **training: Any) -> Step:
+def cnn(params: Arrays, image_size: int, channels: Any, hidden: int, **training: Any) -> Step:
     return stepper(
         loaded(impl.cnn(image_size, channels=channels, hidden=hidden), params), **training
     )
 
 
 def encoder(
-    params: Tensors, blocks: int, width: int, heads: int, hidden: int, **training: Any
+    params: Arrays, blocks: int, width: int, heads: int, hidden: int, **training: Any
 ) -> Step:
     return stepper(loaded(impl.Encoder(blocks, width, heads, hidden), params), **training)
 
 
-def decoder(params: Tensors, **options: Any) -> Step:
+def decoder(params: Arrays, **options: Any) -> Step:
     """Its weights reach it as weights.bin, as they reach the reference trainer."""
     config = {name: options.pop(name) for name in DECODER}
     weights_bin = to_weights_bin(architectures.decoder(**config), params)
@@ -45,7 +51,7 @@ def decoder(params: Tensors, **options: Any) -> Step:
     return stepper(model.astype(dtype_of(params)), **options)
 
 
-def sequential(params: Tensors, layers: Sequence[Mapping[str, Any]], **training: Any) -> Step:
+def sequential(params: Arrays, layers: Sequence[Mapping[str, Any]], **training: Any) -> Step:
     def children(descriptions: Sequence[Mapping[str, Any]]) -> dict[str, impl.Layer]:
         return {layer["name"].rpartition(".")[2]: child(layer) for layer in descriptions}
 
@@ -61,11 +67,11 @@ def sequential(params: Tensors, layers: Sequence[Mapping[str, Any]], **training:
     return stepper(loaded(impl.Sequential(**children(layers)), params), **training)
 
 
-def dtype_of(params: Tensors) -> np.dtype:
+def dtype_of(params: Arrays) -> np.dtype:
     return next(iter(params.values())).dtype
 
 
-def loaded(model: impl.Sequential, params: Tensors) -> impl.Sequential:
+def loaded(model: impl.Sequential, params: Arrays) -> impl.Sequential:
     load(model, params, dtype_of(params))
     return model
 

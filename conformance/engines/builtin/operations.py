@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from backcheck import impl
-from backcheck.conformance.cases import Operation
+from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.judge import Tensors
 from backcheck.impl import sampling
 
 OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
@@ -19,6 +18,39 @@ OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
     "adamw": impl.AdamW,
 }
 
+# Each builds a layer from those of the operation's arguments that it names.
+LAYERS: dict[str, Callable[..., Any]] = {
+    "linear": lambda weight, bias=None: impl.Linear(weight.shape[1], len(weight), bias is not None),
+    "embedding": lambda weight: impl.Embedding(*weight.shape),
+    "learned_positions": lambda weight: impl.LearnedPositions(*weight.shape),
+    "add_positions": impl.SinusoidalPositions,
+    "flatten": impl.Flatten,
+    "mean_pool": impl.MeanPool,
+    "relu": impl.ReLU,
+    "tanh": impl.Tanh,
+    "sigmoid": impl.Sigmoid,
+    "gelu": impl.GELU,
+    "gelu_tanh": lambda: impl.GELU("tanh"),
+    "softmax": impl.Softmax,
+    "layer_norm": lambda weight, eps: impl.LayerNorm(len(weight), eps),
+    "rms_norm": lambda weight, eps: impl.RMSNorm(len(weight), eps),
+    "batch_norm": lambda weight, momentum, eps: impl.BatchNorm(len(weight), momentum, eps),
+    "conv2d": lambda weight, stride, padding, bias=None: impl.Conv2D(
+        weight.shape[1], len(weight), weight.shape[2:], stride, padding, bias is not None
+    ),
+    "max_pool2d": impl.MaxPool,
+    "avg_pool2d": impl.AvgPool,
+    "attention": impl.Attention,
+    "multi_head_attention": lambda wq, heads, causal, bq=None: impl.MultiHeadAttention(
+        len(wq), heads, causal, bq is not None
+    ),
+    "cross_entropy": impl.CrossEntropy,
+    "mse": impl.MSE,
+    "mae": impl.MAE,
+    "bce_with_logits": impl.BCEWithLogits,
+}
+
+Arrays = dict[str, np.ndarray]
 Step = Callable[..., dict[str, Any]]
 
 
@@ -40,22 +72,21 @@ def functions(dtype: str) -> dict[str, Callable[..., Any]]:
     plain: list[Callable[..., Any]] = [dropout, sinusoidal_positions, next_token_probabilities]
     plain += [cached_attention, clip_grad_norm, warmup_cosine]
     return {
-        **{name: layer_function(op, dtype) for name, op in CATALOGUE.items() if op.layer},
+        **{name: layer_function(CATALOGUE[name], dtype) for name in LAYERS},
         **{name: optimizer_function(kind) for name, kind in OPTIMIZERS.items()},
         **{function.__name__: function for function in plain},
     }
 
 
 def build(op: str, arguments: Mapping[str, Any]) -> Any:
-    constructor = CATALOGUE[op].layer
-    assert constructor is not None
+    constructor = LAYERS[op]
     taken = inspect.signature(constructor).parameters
     return constructor(**{name: arguments[name] for name in taken if name in arguments})
 
 
-def views(model: impl.Layer, part: str) -> Tensors:
+def views(model: impl.Layer, part: str) -> Arrays:
     """Each parameter's `data` or `grad` by the catalogue's name, in which Q, K and V are apart."""
-    arrays: Tensors = {}
+    arrays: Arrays = {}
     for name, parameter in model.named_parameters().items():
         *path, array = name.split(".")
         values = getattr(parameter, part)
@@ -86,11 +117,11 @@ def layer_function(operation: Operation, dtype: str) -> Callable[..., Any]:
         inputs = [name for name in operation.arrays if name not in own]
         for name in operation.state:
             getattr(layer, name)[...] = arguments[name]
-        y = layer.forward(*(arguments[name] for name in inputs))
+        y = layer.forward(*(arguments.get(name) for name in inputs))
         for name in operation.state:
             arguments[name][...] = getattr(layer, name)
 
-        def backward(dy: np.ndarray) -> Tensors:
+        def backward(dy: np.ndarray) -> Arrays:
             dx = layer.backward(dy)
             by_input = zip(inputs, dx if isinstance(dx, tuple) else [dx], strict=False)
             return dict(by_input) | views(layer, "grad")

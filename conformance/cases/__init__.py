@@ -1,0 +1,1 @@
+"""What is to be checked: an operation, its cases, and what the user has declared."""

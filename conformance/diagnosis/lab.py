@@ -1,0 +1,103 @@
+"""Runs the engine on further cases, for the experiments of the diagnosis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backcheck.conformance.cases.records import Case
+from backcheck.conformance.engines.base import Engine
+from backcheck.conformance.forms import form_of
+from backcheck.conformance.judge.admission import applies, ruled_out_by
+from backcheck.conformance.judge.examine import Observation, examine, known_wrong
+from backcheck.conformance.judge.results import Failure, Finding
+from backcheck.oracle.names import Name
+
+MOST_EXPERIMENTS = 400  # for one operation
+
+Symptom = tuple[str, str]
+
+
+def symptom_of(name: Name) -> Symptom:
+    """Several outputs, or the parts of an optimizer's state, go wrong together."""
+    return name.kind, "" if name.kind in ("output", "state") else name.of
+
+
+def shows(observation: Observation | None, symptom: Symptom) -> bool | None:
+    """Whether that is the first thing wrong in it. None if this case cannot say."""
+    if observation is None or observation.finding.verdict not in ("pass", "fail"):
+        return None
+    finding = observation.finding
+    own = [measure for measure in finding.measures if symptom_of(measure.name) == symptom]
+    if all(measure.passed for measure in own):
+        return False if own or symptom[0] == "changed" else None
+    return True if finding.tensor and symptom_of(finding.tensor) == symptom else None
+
+
+class Lab:
+    def __init__(self, engine: Engine, observations: Sequence[Observation]) -> None:
+        self.engine, self.observations = engine, observations
+        self.trial = observations[0].trial
+        self.experiments: dict[str, Observation | None] = {}
+        self.has_hung = any(own.error and own.error.hung for own in observations)
+
+    @property
+    def failing(self) -> list[Observation]:
+        return [own for own in self.observations if own.finding.verdict == "fail"]
+
+    def may_vary(self, what: str) -> bool:
+        return what in self.trial.settings.vary
+
+    def run(self, case: Case, **fields: Any) -> Observation | None:
+        """The case with other fields, as `Case.derived` takes them. None if it cannot be run."""
+        if (
+            case.promise
+            or not form_of(self.trial).takes_derived_cases
+            or not self.trial.settings.vary
+        ):
+            return None
+        own = case.derived(**fields)
+        assert own.base is not None
+        key = repr([own.base.name, own.sizes, own.lead, own.change, own.options, own.draw_number])
+        if key not in self.experiments and len(self.experiments) < MOST_EXPERIMENTS:
+            trial = self.trial.of(own)
+            can_run = not self.has_hung and applies(self.engine, trial) and not ruled_out_by(trial)
+            seen = (
+                examine(self.engine, trial, known=known_wrong(self.observations))
+                if can_run
+                else None
+            )
+            self.has_hung |= bool(seen and seen.error and seen.error.hung)
+            self.experiments[key] = seen
+        return self.experiments.get(key)
+
+    def with_full_budgets(self, observation: Observation) -> Observation:
+        if not (observation.is_quick and observation.finding.bad):
+            return observation
+        return examine(self.engine, observation.trial)
+
+    def declaring(self, choices: dict[str, Any]) -> "Lab":
+        """With each bad case run again as if that were declared."""
+
+        def again(observation: Observation) -> Observation:
+            trial = observation.trial.declaring(choices)
+            if not observation.finding.bad:
+                return replace(observation, trial=trial)
+            if not applies(self.engine, trial) or ruled_out_by(trial):
+                return Observation(
+                    trial, replace(observation.finding, verdict="unsupported", measures=())
+                )
+            return examine(self.engine, trial)
+
+        return Lab(self.engine, [again(own) for own in self.observations])
+
+
+def failure_of(
+    observations: Sequence[Observation], shown: Observation | None = None, **fields: Any
+) -> Failure:
+    """`shown` is the case to tell it by: by default, the smallest ordinary one."""
+    ordered = sorted(observations, key=lambda own: (own.finding.extreme, own.finding.size))
+    shown = shown or ordered[0]
+    findings: list[Finding] = [own.finding for own in ordered]
+    call = form_of(shown.trial).call(shown.trial, shown.problem) if shown.problem.inputs else None
+    given: dict[str, Any] = {"op": shown.finding.op, "name": shown.finding.tensor, "call": call}
+    return Failure(findings=findings, smallest=shown.finding, **given | fields)

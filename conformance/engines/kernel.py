@@ -1,0 +1,278 @@
+"""The kernel that is given to `backcheck.check`, on torch tensors, JAX arrays or NumPy arrays."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from backcheck.conformance.cases.changes import LAYOUTS
+from backcheck.conformance.engines import driver
+from backcheck.conformance.engines.base import Call, Reply, Signature
+from backcheck.conformance.engines.in_process import InProcessEngine
+from backcheck.conformance.references import modules
+from backcheck.conformance.references.operation import UserOperation
+from backcheck.oracle.evaluate import arguments_in, named_outputs, to_numpy, to_torch
+from backcheck.oracle.names import Name
+from backcheck.oracle.operators import OperatorMode, name_of
+from backcheck.oracle.taps import Taps
+
+HARNESS = True  # marks this file's frames for `driver.describe`
+
+
+class KernelEngine(InProcessEngine):
+    def __init__(self, kernel: Callable[..., Any], operation: UserOperation) -> None:
+        super().__init__(operation.name, {operation.name: kernel})
+        self.operation, library = operation, operation.arguments.library
+        runs = {"torch": TorchRun, "jax": JaxRun, "numpy": NumpyRun}
+        self.run_class = type("Run", (runs[library],), {"operation": operation})
+        if library == "jax":  # its arrays have no strides, and nothing can write into them
+            self.cannot_express = frozenset([*LAYOUTS, "dirty-buffers"])
+
+    def signatures(self) -> dict[str, Signature]:
+        return {self.operation.name: Signature((), takes_any=True)}
+
+    def run(self, calls: Sequence[Call]) -> list[Reply]:
+        """A kernel with no backward has every gradient missing."""
+        strict = self.operation.arguments.library != "numpy"
+        return [
+            replace(own, forward_only=False, strict_dtypes=strict) for own in super().run(calls)
+        ]
+
+
+def example_of(operation: UserOperation, call: Call) -> tuple[Any, ...]:
+    """The arguments that the kernel gets in this call."""
+    runs = {"torch": TorchRun, "jax": JaxRun, "numpy": NumpyRun}
+    run = runs[operation.arguments.library](call.header(), call.arrays)
+    run.operation = operation
+    return run.positional(
+        {Name(*name): run.handed(Name(*name)) for name in run.arrays if name[0] == "input"}
+    )
+
+
+class NumpyRun(driver.Run):
+    operation: UserOperation
+
+    def handed(self, name: Name) -> Any:
+        return self.arrays[name]
+
+    def positional(self, given: Mapping[Name, Any]) -> tuple[Any, ...]:
+        return self.operation.arguments.positional({**self.call["options"], **arguments_in(given)})
+
+    def wanted(self) -> list[Name]:
+        """The arrays that get a gradient."""
+        return [
+            n
+            for n in self.arrays
+            if n.kind in ("input", "param") and n.as_kind("grad") in self.shapes
+        ]
+
+    def forward(self, function: Any) -> tuple[Any, Any]:
+        offered = {"params": self.given("param"), "tap": self.tap} if self.operation.params else {}
+        further = {
+            name: offered[name] for name in driver.signature(function)["takes"] if name in offered
+        }
+        return self.split(function(*self.positional(self.arrays), **further))
+
+    def note_changes(self, may_change: str = "") -> None:
+        super().note_changes()
+
+
+class InterleavedRun(NumpyRun):
+    """Autograd runs many forward passes before any backward pass, and keeps all their results."""
+
+    def layer(self, function: Any) -> None:
+        output, backward = self.forward(function)
+        other = self.with_other_values() if self.call["memory"] == "second-call" else None
+        pending = other.forward(function) if other else None
+        self.record_outputs(output)
+        grads = self.gradients(output, backward)
+        if other and pending:
+            other.gradients(*pending)
+        for name, grad in grads.items():
+            self.record(name, self.as_numpy(grad))
+        self.note_changes()
+
+    function = layer
+
+    def as_numpy(self, value: Any) -> Any:
+        return value
+
+    def record_outputs(self, outputs: Mapping[Name, Any]) -> None:
+        for name, value in outputs.items():
+            self.record(str(name), self.as_numpy(value))
+
+    def upstream(self, output: Any, kind: str, key: str = "") -> Any:
+        """For each output of the right shape."""
+        pairs = ((name, name.as_kind("dy")) for name in output)
+        return {
+            name: self.handed(dy)
+            for name, dy in pairs
+            if dy in self.arrays and self.arrays[dy].shape == tuple(output[name].shape)
+        }
+
+
+class Handed(torch.autograd.Function):
+    """Gives the kernel a tensor with exactly the strides that we chose, and takes its gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: Tensor, tensors: list[Tensor]) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return tensors[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> Any:
+        return gradient, None
+
+
+class DirtyAllocations(OperatorMode):
+    def operator(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        if "empty" in name_of(func) and result.is_floating_point():
+            result.fill_(torch.nan)
+        return result
+
+
+class TorchRun(InterleavedRun):
+    def __init__(self, call: Mapping[str, Any], arrays: Mapping[Any, np.ndarray]) -> None:
+        super().__init__(call, arrays)
+        self.storages: dict[Name, Tensor] = {}
+        self.device: Any = None
+
+    def handed(self, name: Name) -> Any:
+        if self.operation.arguments.libraries.get(name.of) == "numpy" and name.kind == "input":
+            return self.arrays[name]
+        device = (
+            self.operation.arguments.devices.get(name.of) if name.kind == "input" else self.device
+        )
+        storage = self.storages[name] = to_torch(self.buffers[name]).to(device, copy=True)
+        offset, steps = self.strides.get(name, (0, storage.stride()))
+        shape = self.arrays[name].shape
+        return storage.new_empty(0).set_(storage.untyped_storage(), offset, shape, steps)
+
+    def forward(self, function: Any) -> tuple[Any, Any]:
+        own = modules.weights_of(function) if isinstance(function, nn.Module) else {}
+        self.device = next((tensor.device for tensor in own.values()), None)
+        given = {
+            n: self.handed(n)
+            for n in self.arrays
+            if n.kind == "input" or (n.kind == "param" and own)
+        }
+        leaves = {
+            n: given[n].detach().requires_grad_()
+            for n in self.wanted()
+            if isinstance(given.get(n), Tensor)
+        }
+        for name, leaf in leaves.items():
+            given[name] = leaf if name.kind == "param" else Handed.apply(leaf, [given[name]])
+        taps = Taps({})
+        if isinstance(function, nn.Module):
+            layers = [name[1] for name in self.shapes if name[0] == "activation"]
+            with modules.tapped(function, layers, taps):
+                result = torch.func.functional_call(
+                    function, self._weights(own, given), self.positional(given), tie_weights=False
+                )
+        else:
+            result = function(*self.positional(given))
+        outputs = named_outputs(result)
+        self.record_outputs(taps.activations())
+        self.device = next((tensor.device for tensor in outputs.values()), None)
+
+        def backward(upstream: dict[Name, Tensor]) -> dict[str, Tensor | None]:
+            ends = [name for name in upstream if outputs[name].requires_grad]
+            if not (ends and leaves):
+                return {}
+            dys = [upstream[name] for name in ends]
+            found = torch.autograd.grad(
+                [outputs[name] for name in ends], [*leaves.values()], dys, allow_unused=True
+            )
+            grads = {name.as_kind("grad"): grad for name, grad in zip(leaves, found, strict=True)}
+            return {str(name): grad for name, grad in taps.in_backward_order(grads).items()}
+
+        return outputs, backward
+
+    def _weights(
+        self, own: Mapping[str, Tensor], given: Mapping[Name, Tensor]
+    ) -> dict[str, Tensor]:
+        """The reference's, and copies of any others, so that the module stays as it is."""
+        reference = self.operation.reference
+        first = modules.first_names(reference) if isinstance(reference, nn.Module) else {}
+        first = {modules.plain_name(name): judged for name, judged in first.items()}
+        theirs = {name: Name("param", first.get(modules.plain_name(name), "")) for name in own}
+        return {
+            name: given[theirs[name]] if theirs[name] in given else own[name].detach().clone()
+            for name in own
+        }
+
+    def as_numpy(self, value: Any) -> Any:
+        return None if value is None else to_numpy(value.to_dense())
+
+    def note_changes(self, may_change: str = "") -> None:
+        for name, storage in self.storages.items():
+            if name.kind != "param" or name.as_kind("state") in self.shapes:
+                self.buffers[name][...] = to_numpy(storage)
+        super().note_changes()
+
+    def answer(self, function: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        with torch.inference_mode(False), torch.enable_grad():
+            return super().answer(function)
+
+    @contextlib.contextmanager
+    def dirty_allocations(self) -> Iterator[None]:
+        with DirtyAllocations(), driver.dirty_allocations():
+            yield
+
+
+class JaxRun(InterleavedRun):
+    def handed(self, name: Name) -> Any:
+        import jax
+
+        device = self.operation.arguments.devices.get(name.of) if name.kind == "input" else None
+        if self.operation.arguments.libraries.get(name.of) == "numpy" and name.kind == "input":
+            return self.arrays[name]
+        return jax.device_put(self.arrays[name], device)
+
+    def forward(self, function: Any) -> tuple[Any, Any]:
+        import jax
+
+        given = {name: self.handed(name) for name in self.arrays if name.kind == "input"}
+        wanted = [name for name in self.wanted() if name in given]
+
+        def of_leaves(*leaves: Any) -> tuple[list[Any], list[Any]]:
+            result = function(*self.positional(given | dict(zip(wanted, leaves, strict=True))))
+            outputs.update(_jax_outputs(result))
+            return [y for name, y in outputs.items() if name.as_kind("dy") in self.arrays], [
+                *outputs.values()
+            ]
+
+        outputs: dict[Name, Any] = {}
+        if not wanted:
+            of_leaves()
+            return outputs, None
+        ends, pull_back, values = jax.vjp(
+            of_leaves, *(given[name] for name in wanted), has_aux=True
+        )
+        outputs = dict(zip(outputs, values, strict=True))
+
+        def backward(upstream: dict[Name, Any]) -> dict[str, Any]:
+            if len(upstream) != len(ends):
+                return {}
+            grads = pull_back(
+                [dy.astype(y.dtype) for dy, y in zip(upstream.values(), ends, strict=True)]
+            )
+            return {
+                str(name.as_kind("grad")): grad for name, grad in zip(wanted, grads, strict=True)
+            }
+
+        return outputs, backward
+
+
+def _jax_outputs(result: Any, key: str = "") -> dict[Name, Any]:
+    if not isinstance(result, Mapping | tuple | list):
+        return {} if result is None else {Name("output", key): result}
+    items = result.items() if isinstance(result, Mapping) else enumerate(result)
+    found = (_jax_outputs(item, f"{key}.{own}" if key else str(own)) for own, item in items)
+    return {name: value for outputs in found for name, value in outputs.items()}

@@ -1,0 +1,147 @@
+"""A free-running training curve, with a budget for each step.
+
+Errors grow along a curve at a rate that no fixed tolerance foresees. The budget is therefore how
+far the oracle's own runs stray when their first weights are moved by a few rounding errors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.engines.base import Call, Reply
+from backcheck.conformance.engines.driver import is_snapshot
+from backcheck.conformance.forms.base import ATTEMPTS, Problem
+from backcheck.conformance.forms.model import ModelForm, one_step
+from backcheck.conformance.forms.network import draw_model, network_of, training_of
+from backcheck.oracle.budget import SAFETY, TINY, Expected, within_noise
+from backcheck.oracle.lazy import expect, models, operators
+from backcheck.oracle.names import LOSS, Name, Tensors, of_kind
+
+PAIRS = 3  # of perturbed runs
+PERTURBATION = 8  # in machine epsilons: a relative 2⁻²⁰ in float32
+KINK_MARGIN = 32  # in machine epsilons too
+SEARCH_WORK = 2e9  # spent at most on looking for a draw that stays clear of kinks
+
+
+class CurveForm(ModelForm):
+    optional_parts = {  # noqa: RUF012
+        "first gradients": lambda name: name.kind == "grad",
+        "weights along the curve": lambda name: name.kind == "weights",
+    }
+
+    def problem(self, trial: Trial, thorough: bool) -> Problem:
+        network, keywords, steps = network_of(trial), training_of(trial), trial.case.steps
+        rng, problem = _clearest_draw(trial)
+        truth = run_curve(network, problem.inputs, "float64", steps, **keywords)
+        runs = [
+            run_curve(network, moved, trial.precision.storage, steps, rng=rng, **own)
+            for moved, own in _perturbed(problem.inputs, keywords, trial.precision.eps, rng)
+        ]
+        expected = {LOSS: _loss_budget(trial, truth[LOSS], [run[LOSS] for run in runs])}
+        if trial.case.batch and trial.case.batch.first_gradients:
+            first = one_step(trial, problem.inputs, rng)
+            expected |= {name: own for name, own in first.items() if name.kind == "grad"}
+        for name, weights in of_kind(truth, "weights").items():
+            expected[name] = within_noise(weights, [run[name] for run in runs], trial.precision)
+        expected = {name: replace(own, optional=name != LOSS) for name, own in expected.items()}
+        return replace(problem, expected=expected, flaw=_flaw(expected[LOSS]))
+
+    def calls(self, trial: Trial, problem: Problem) -> list[Call]:
+        return [self.call(trial, problem)]
+
+    def wanted(self, trial: Trial, problem: Problem, reply: Reply) -> dict[Name, Expected]:
+        return super().wanted(trial, problem, replace(reply, forward_only=False))
+
+
+def run_curve(
+    network: models.Network, arrays: Tensors, dtype: str, steps: int, **keywords: Any
+) -> Tensors:
+    losses = []
+    snapshots: Tensors = {}
+    training = islice(network.train(arrays, dtype, **keywords), steps)
+    for step, (loss, params) in enumerate(training, start=1):
+        losses.append(loss)
+        if is_snapshot(step, steps):
+            snapshots |= {
+                Name("weights", n, step): p.numpy(force=True).copy() for n, p in params.items()
+            }
+    return {LOSS: np.array(losses), **snapshots}
+
+
+def _clearest_draw(trial: Trial) -> tuple[np.random.Generator, Problem]:
+    """The draw that stays clear of every kink for longest, which gives the tightest budget.
+
+    A large batch is never clear for long. Its perturbed runs show what a changed branch costs.
+    """
+    rng, steps = trial.generator(), trial.case.steps
+    problem = draw_model(trial, rng)
+    with operators.Trace() as trace:
+        expect.truth_of(
+            network_of(trial).computation(problem.inputs), problem.inputs, trial.precision
+        )
+    if training_of(trial)["frozen"] or not trace.branches or trace.work * steps > SEARCH_WORK:
+        return rng, problem
+    draws = []
+    for number in range(ATTEMPTS):
+        rng = trial.generator(number)
+        problem = draw_model(trial, rng)
+        draws.append((_clear_steps(trial, problem.inputs, rng), rng, problem))
+        survived = [draw[0] for draw in draws]
+        hopeless = number >= 5 and np.mean(survived) < steps / 12
+        if survived[-1] == steps or hopeless or sum(survived) * trace.work > SEARCH_WORK:
+            break
+    return max(draws, key=lambda draw: draw[0])[1:]
+
+
+def _clear_steps(trial: Trial, arrays: Tensors, rng: np.random.Generator) -> int:
+    """Until a branch changes, a run lies halfway between two that start on either side of it."""
+    eps, network = trial.precision.eps, network_of(trial)
+    starts = [arrays, *_opposite(arrays, KINK_MARGIN * eps, rng)]
+    runs = zip(
+        *(network.train(start, "float64", **training_of(trial)) for start in starts), strict=True
+    )
+    for step, ((middle, _), (one, _), (other, _)) in enumerate(islice(runs, trial.case.steps)):
+        if not abs(one + other - 2 * middle) <= max(eps / 8, 1e-14) * abs(middle):
+            return step
+    return trial.case.steps
+
+
+def _opposite(arrays: Tensors, share: float, rng: np.random.Generator) -> list[Tensors]:
+    """Of a value that is near a kink, one of these two takes each branch."""
+    params = {name: array.astype(np.float64) for name, array in of_kind(arrays, "param").items()}
+    moves = {
+        name: rng.choice([-share, share], array.shape) * array for name, array in params.items()
+    }
+    return [arrays | {n: params[n] + sign * move for n, move in moves.items()} for sign in (1, -1)]
+
+
+def _perturbed(
+    arrays: Tensors, keywords: dict[str, Any], eps: float, rng: np.random.Generator
+) -> Iterator[tuple[Tensors, dict[str, Any]]]:
+    optimizer = keywords["optimizer"]
+    # Rounding β₂ moves each of Adam's steps by up to ε / (1 - β₂), all in the same direction.
+    drift = eps / (1 - optimizer["beta2"]) / SAFETY if "beta2" in optimizer else 0
+    for _ in range(PAIRS):
+        for sign, moved in zip((1, -1), _opposite(arrays, PERTURBATION * eps, rng), strict=True):
+            rate = optimizer["lr"] * (1 + sign * drift)
+            yield moved, keywords | {"optimizer": optimizer | {"lr": rate}}
+
+
+def _loss_budget(trial: Trial, losses: np.ndarray, runs: list[np.ndarray]) -> Expected:
+    stray = np.abs(np.array(runs) - losses).max(axis=0)
+    noise = np.maximum.accumulate(np.maximum(stray, trial.precision.eps * np.abs(losses)))
+    return Expected(losses, SAFETY * (noise + TINY)).times(trial.precision.budget_factor)
+
+
+def _flaw(loss: Expected) -> str | None:
+    if not np.isfinite(loss.max_budget).all():
+        return "training diverges in PyTorch too; try a lower learning rate"
+    if (np.abs(loss.truth - loss.truth[0]) <= loss.max_budget).all():
+        return "the loss moves by less than its budget, so a model that never learns would pass"
+    return None

@@ -1,0 +1,1 @@
+"""Gives a case to an engine, and holds the answer against what is expected."""

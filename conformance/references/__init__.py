@@ -1,0 +1,1 @@
+"""Makes an operation of a user's own reference and example. These modules import torch."""

@@ -1,0 +1,143 @@
+"""An operation whose reference and inputs are the user's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from backcheck.conformance.cases.records import Case, Drawn, Operation
+from backcheck.conformance.references import modules
+from backcheck.conformance.references.arguments import Arguments, own_random_state
+from backcheck.conformance.references.resizing import Axes
+from backcheck.oracle import evaluate
+from backcheck.oracle.names import Name, Shape, Tensors, of_kind
+from backcheck.oracle.precision import epsilon, in_dtype, is_float
+from backcheck.oracle.taps import Taps
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UserOperation(Operation):
+    is_users: ClassVar[bool] = True
+
+    arguments: Arguments
+    example: Drawn
+    make_example: Callable[..., Any] | None  # if the example is a function of its sizes
+    found_axes: Axes = field(default_factory=Axes)  # if it is not
+    params: Tensors = field(default_factory=dict)  # of a module
+    leaves: tuple[Name, ...] = ()  # that get a gradient
+    updated: tuple[Name, ...] = ()  # by the reference, in place
+    output_dtypes: Mapping[Name, str] = field(default_factory=dict)
+    differentiable_outputs: frozenset[Name] = frozenset()
+
+    def __post_init__(self) -> None:
+        """Its cases already tell sizes from options."""
+
+    @property
+    def dtype(self) -> str:
+        """The coarsest of its example."""
+        for arrays in (self.example.arrays, self.params):
+            if dtypes := {array.dtype.name for array in arrays.values() if is_float(array)}:
+                return max(dtypes, key=epsilon)
+        return "float32"
+
+    @property
+    def device(self) -> str:
+        """For the truth. It needs float64, which only some devices have."""
+        devices = [str(own) for own in self.arguments.devices.values()]
+        return (
+            next((own for own in devices if own.startswith("cuda")), "cpu")
+            if self.arguments.library == "torch"
+            else "cpu"
+        )
+
+    @property
+    def returns_indices(self) -> bool:
+        return any("float" not in dtype for dtype in self.output_dtypes.values())
+
+    def axes(self, array: str, own: Case) -> list[str]:
+        return []
+
+    def draw(self, own: Case, rng: np.random.Generator, dtype: str | None) -> Drawn:
+        example = self.example
+        if self.make_example:
+            with own_random_state(int(rng.integers(1 << 31))):
+                drawn = self.arguments.drawn(self.make_example(**own.sizes, **own.options))
+        elif own.base:
+            sizes = own.sizes
+            drawn = Drawn(
+                self.found_axes.resized(example.arrays, sizes, self.fixed, rng), example.options
+            )
+        else:
+            drawn = example
+        arrays = drawn.arrays | self.params
+        if own.change and own.change.target in drawn.strides:
+            drawn = replace(drawn, strides={})
+        return replace(
+            drawn, arrays={n: in_dtype(a, dtype) if dtype else a for n, a in arrays.items()}
+        )
+
+    def computation(
+        self,
+        arrays: Tensors,
+        options: Mapping[str, Any],
+        reference: Callable[..., Any] | None = None,
+    ) -> evaluate.Computation:
+        return self._computation(arrays, options, ())
+
+    def tapped(self, arrays: Tensors, options: Mapping[str, Any]) -> evaluate.Computation:
+        return self._computation(arrays, options, [name.of for name in self.taps(arrays, options)])
+
+    def _computation(
+        self, arrays: Tensors, options: Mapping[str, Any], layers: Any
+    ) -> evaluate.Computation:
+        def forward(given: dict[Name, Tensor], taps: Taps) -> dict[Name, Tensor]:
+            function, arguments = self._bound(given, options)
+            with modules.tapped(function, layers, taps) if layers else contextlib.nullcontext():
+                return evaluate.named_outputs(function(*arguments))
+
+        def own(names: tuple[Name, ...]) -> tuple[Name, ...]:  # a list may have another length
+            wanted = {name._replace(number=None) for name in names}
+            return tuple(name for name in arrays if name._replace(number=None) in wanted)
+
+        return evaluate.Computation(forward, own(self.leaves), own(self.updated), self.device)
+
+    def _bound(self, given: dict[Name, Tensor], options: Mapping[str, Any]) -> tuple[Any, Any]:
+        arguments = self.arguments.positional({**options, **evaluate.arguments_in(given)})
+        if not isinstance(self.reference, nn.Module):
+            return self.reference, arguments
+        weights = {name.of: tensor for name, tensor in given.items() if name.kind == "param"}
+        return modules.with_weights(self.reference, weights), arguments
+
+    def taps(self, arrays: Tensors, options: Mapping[str, Any]) -> dict[Name, Shape]:
+        if not (isinstance(self.reference, nn.Module) and list(self.reference.children())):
+            return {}
+        shapes: dict[Name, Shape] = {}
+
+        def forward(given: dict[Name, Tensor], _: Taps) -> dict[Name, Tensor]:
+            inputs, outputs = modules.layer_shapes(*self._bound(given, options))
+            shapes.update({Name("activation", layer): own for layer, own in outputs.items()})
+            shapes.update({Name("layer_grad", layer): own for layer, own in inputs.items()})
+            return {}
+
+        computation = evaluate.Computation(forward, device=self.device)
+        evaluate.run(
+            computation, of_kind(arrays, "input", "param"), evaluate.as_written(self.dtype)
+        )
+        return shapes
+
+    def gets_gradient(self, output: Name) -> bool:
+        return output in self.differentiable_outputs
+
+    def result_dtype(self, name: Name, declared: str | None) -> str | None:
+        if name.kind == "output":
+            own = self.output_dtypes.get(name)
+        else:
+            arrays = self.example.arrays | self.params
+            source = arrays.get(name.as_kind("input"), arrays.get(name.as_kind("param")))
+            own = None if source is None else source.dtype.name
+        return (declared or own) if own and "float" in own else None
