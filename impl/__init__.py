@@ -3,7 +3,7 @@
 from backcheck.common.errors import InputError
 from backcheck.impl.initializers import glorot, he
 from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, Softmax, Tanh
-from backcheck.impl.layers.attention import Attention, MultiHeadAttention
+from backcheck.impl.layers.attention import Attention
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.cache import KeyValueCache
 from backcheck.impl.layers.containers import Residual, Sequential
@@ -11,6 +11,7 @@ from backcheck.impl.layers.conv import Conv2D
 from backcheck.impl.layers.dropout import Dropout
 from backcheck.impl.layers.embedding import Embedding
 from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.multi_head import MultiHeadAttention
 from backcheck.impl.layers.norms import BatchNorm, LayerNorm, RMSNorm
 from backcheck.impl.layers.pooling import AvgPool, Flatten, MaxPool, MeanPool
 from backcheck.impl.layers.positions import (

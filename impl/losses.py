@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from backcheck.impl.arrays import Array, as_rows, check_indices
+from backcheck.impl.arrays import Array, check_indices
 from backcheck.impl.layers.activations import sigmoid
 
 
@@ -77,18 +77,17 @@ class CrossEntropy(Loss):
         if target.shape != prediction.shape[:-1]:
             raise ValueError(f"the logits have shape {prediction.shape}, the target {target.shape}")
         self.shape = prediction.shape
-        logits, target = as_rows(prediction, prediction.dtype), target.ravel()
+        logits, target = prediction.reshape(-1, self.shape[-1]), target.ravel()
         self.counted = target != self.ignore_index
         (rows,) = self.counted.nonzero()
         self.answers = rows, target[rows]
         check_indices(self.answers[1], logits.shape[1], "target")
         shifted = logits - logits.max(axis=1, keepdims=True)
-        right = shifted[self.answers]
-        self.exp = np.exp(shifted, out=shifted)
+        self.exp = np.exp(shifted)
         self.total = self.exp.sum(axis=1)
         if not len(rows):
             return logits.dtype.type(np.nan)
-        return (np.log(self.total[rows]) - right).sum() / len(rows)
+        return (np.log(self.total[rows]) - shifted[self.answers]).sum() / len(rows)
 
     # (softmax(x) - one_hot(target)) / N on the N rows that count, 0 on the others
     def backward(self) -> Array:

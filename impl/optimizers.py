@@ -12,9 +12,9 @@ import numpy as np
 
 from backcheck.impl.arrays import Array
 from backcheck.impl.parameter import Parameter, ParameterPack
+from backcheck.impl.speed.vectors import cache_sized_pieces, flush_denormals
 from backcheck.impl.state import copy_state
 
-BLOCK = 1 << 16  # elements updated at a time, so that a formula's passes stay in the cache
 FLUSH_EVERY = 32  # steps
 
 
@@ -41,14 +41,11 @@ class Optimizer(ABC):
         flat = self.pack.flat()
         for name, moment in self._moments.items():  # the model may have been through `astype`
             self._moments[name] = moment.astype(flat.data.dtype, copy=False)
-        vectors = [flat.data, flat.grad, *self._moments.values()]
-        for start in range(0, flat.data.size, BLOCK):
-            w, g, *moments = (vector[start : start + BLOCK] for vector in vectors)
+        for w, g, *moments in cache_sized_pieces(flat.data, flat.grad, *self._moments.values()):
             self.update(w, g, *moments)
             if self.t % FLUSH_EVERY == 0:
-                # A moment that only decays ends as a denormal number, which is slow to multiply.
                 for moment in moments:
-                    moment *= np.abs(moment) >= np.finfo(moment.dtype).tiny
+                    flush_denormals(moment)
 
     def zero_grad(self) -> None:
         self.pack.flat().grad.fill(0)
@@ -117,26 +114,17 @@ class Adam(Optimizer):
         """The running mean of each parameter's squared gradient."""
         return self.pack.views(self._moments["v"])
 
-    # m ← β₁ m + (1 - β₁) g,  v ← β₂ v + (1 - β₂) g²
-    # w ← w - lr m̂ / (√v̂ + eps),  m̂ = m / (1 - β₁ᵗ),  v̂ = v / (1 - β₂ᵗ)
-    # Both corrections are moved onto the scalars lr and eps, which saves two passes.
     def update(self, w: Array, g: Array, *moments: Array) -> None:
         m, v = moments
         if self.weight_decay:
             g = g + self.weight_decay * w
-        work = g * (1 - self.beta1)
         m *= self.beta1
-        m += work
-        np.multiply(g, 1 - self.beta2, out=work)
-        work *= g
+        m += (1 - self.beta1) * g
         v *= self.beta2
-        v += work
-        root = math.sqrt(1 - self.beta2**self.t)
-        np.sqrt(v, out=work)
-        work += self.eps * root
-        np.divide(m, work, out=work)
-        work *= float(self.lr) * root / (1 - self.beta1**self.t)
-        w -= work
+        v += (1 - self.beta2) * g * g
+        m_hat = m / (1 - self.beta1**self.t)
+        v_hat = v / (1 - self.beta2**self.t)
+        w -= float(self.lr) * m_hat / (np.sqrt(v_hat) + self.eps)
 
 
 class AdamW(Adam):

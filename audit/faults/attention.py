@@ -23,7 +23,7 @@ def heads_merged_by_reshape(right: Right, self: Any, *inputs: Any) -> Any:
 
 @instead_of(impl.Attention, "forward")
 def masked_row_is_nan(
-    right: Right, self: Any, q: Array, k: Array, v: Array, mask: Any = None
+    right: Right, self: Any, q: Array, k: Array, v: Array, mask: Any = None, start: int = 0
 ) -> Any:
-    y = right(self, q, k, v, mask)
+    y = right(self, q, k, v, mask, start)
     return y if mask is None else np.where(mask.any(axis=-1, keepdims=True), y, np.nan)

@@ -1,15 +1,20 @@
 """Convolution as a matrix product."""
 
+from typing import Any
+
 import numpy as np
 
-from backcheck.impl.arrays import Array, from_planes, to_planes
+from backcheck.impl.arrays import Array
 from backcheck.impl.initializers import Initializer, he
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.windows import Kernel, Window
 from backcheck.impl.parameter import Parameter
+from backcheck.impl.speed.images import batch_first, batch_last
 
 
 class Conv2D(Layer):
+    needs_dx = True  # False while TrainStep runs it as a first layer, whose dx nobody reads
+
     def __init__(
         self,
         in_channels: int,
@@ -36,22 +41,21 @@ class Conv2D(Layer):
         y = weight @ self.patches
         if self.bias is not None:
             y += self.bias.data[:, None]
-        return from_planes(y.reshape(len(weight), *patches.shape[2:]))
+        return batch_first(y.reshape(len(weight), *patches.shape[2:]))
 
+    # dW = dy patchesᵀ,  db = dy summed over batch and places
     # dpatches = Wᵀ dy, and each pixel collects from every patch that held it
-    def backward(self, dy: Array) -> Array:
-        dy = np.ascontiguousarray(to_planes(dy), self.x.dtype)
-        self.add_gradients(from_planes(dy))
-        dpatches = _matrix(self.weight.data).T @ _matrix(dy)
-        cells = dpatches.reshape(-1, self.window.area, *dy.shape[1:]).swapaxes(0, 1)
-        return self.window.scatter(cells, self.x)
-
-    # dW = (patches dyᵀ)ᵀ,  db = dy summed over batch and places
-    def add_gradients(self, dy: Array) -> None:
-        dy = _matrix(to_planes(dy))
-        self.weight.grad += (self.patches @ dy.T).T.reshape(self.weight.grad.shape)
+    def backward(self, dy: Array) -> Any:
+        places = batch_last(dy).shape[1:]  # H_out, W_out, N
+        dy = _matrix(np.ascontiguousarray(batch_last(dy), self.x.dtype))
+        self.weight.grad += (dy @ self.patches.T).reshape(self.weight.grad.shape)
         if self.bias is not None:
             self.bias.grad += dy.sum(axis=1)
+        if not self.needs_dx:
+            return None
+        dpatches = _matrix(self.weight.data).T @ dy
+        cells = dpatches.reshape(-1, self.window.area, *places).swapaxes(0, 1)
+        return self.window.scatter(cells, self.x)
 
 
 def _matrix(array: Array) -> Array:

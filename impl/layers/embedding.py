@@ -21,12 +21,9 @@ class Embedding(Layer):
     # ids[...], W[V, D] -> y[..., D] = W[ids]
     def forward(self, ids: Array) -> Array:
         check_indices(ids, len(self.weight.data), "token id")
-        self.ids = ids.astype(np.intp)
-        return self.weight.data.take(self.ids, axis=0)
+        self.ids = ids
+        return self.weight.data[ids]
 
-    # dW[v] = Σ dy over every position whose id is v
-    # `grad[ids] += dy` would count a repeated id once. `add.at` is fastest on flat indices.
+    # dW[v] = Σ dy over every position whose id is v. `grad[ids] += dy` would count an id only once.
     def backward(self, dy: Array) -> None:
-        width = self.weight.data.shape[1]
-        cells = self.ids.reshape(-1, 1) * width + np.arange(width)
-        np.add.at(self.weight.grad.reshape(-1), cells.ravel(), dy.ravel())
+        np.add.at(self.weight.grad, self.ids, dy)

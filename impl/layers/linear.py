@@ -1,14 +1,19 @@
 """The fully connected layer."""
 
+from typing import Any
+
 import numpy as np
 
-from backcheck.impl.arrays import Array, as_rows, column_sums, matmul
+from backcheck.impl.arrays import Array
 from backcheck.impl.initializers import Initializer, he
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.parameter import Parameter
+from backcheck.impl.speed.matrices import as_rows, matmul
 
 
 class Linear(Layer):
+    needs_dx = True  # False while TrainStep runs it as a first layer, whose dx nobody reads
+
     def __init__(
         self,
         in_features: int,
@@ -29,14 +34,10 @@ class Linear(Layer):
             y += self.bias.data
         return y.reshape(self.shape[:-1] + weight.shape[:1])
 
-    # dx = dy W
-    def backward(self, dy: Array) -> Array:
+    # dW = dyᵀ x,  db = dy summed over the rows,  dx = dy W
+    def backward(self, dy: Array) -> Any:
         dy = as_rows(dy, self.rows.dtype)
-        self.add_gradients(dy)
-        return matmul(dy, self.weight.data).reshape(self.shape)
-
-    # dy[N, out] -> dW = dyᵀ x,  db = dy summed over the rows
-    def add_gradients(self, dy: Array) -> None:
         self.weight.grad += matmul(dy.T, self.rows)
         if self.bias is not None:
-            self.bias.grad += column_sums(dy)
+            self.bias.grad += dy.sum(axis=0)
+        return matmul(dy, self.weight.data).reshape(self.shape) if self.needs_dx else None

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from backcheck.impl.arrays import Array, as_rows, column_sums, constant, from_planes, to_planes
+from backcheck.impl.arrays import Array
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.parameter import Parameter
+from backcheck.impl.speed.images import batch_first, batch_last
+from backcheck.impl.speed.matrices import as_rows, row_means
 
 
 class LayerNorm(Layer):
@@ -15,31 +17,19 @@ class LayerNorm(Layer):
 
     # x[..., D] -> y = x̂ w + b,  x̂ = (x - mean) / √(var + eps), over the last axis
     def forward(self, x: Array) -> Array:
-        weight = self.weight.data
-        rows = as_rows(x, weight.dtype)
-        average = constant(len(weight), 1 / len(weight), weight.dtype)
-        x_hat = rows - rows.dot(average)[:, None]
-        y = x_hat * x_hat
-        self.std = np.sqrt(y.dot(average) + self.eps)[:, None]
-        x_hat /= self.std
-        self.x_hat = x_hat
-        np.multiply(x_hat, weight, out=y)
-        y += self.bias.data
-        return y.reshape(x.shape)
+        rows = as_rows(x, self.weight.data.dtype)
+        centred = rows - row_means(rows)
+        self.std = np.sqrt(row_means(centred**2) + self.eps)
+        self.x_hat = centred / self.std
+        return (self.x_hat * self.weight.data + self.bias.data).reshape(x.shape)
 
-    # dw = Σ dy x̂,  db = Σ dy
-    # dx = (dy w - mean(dy w) - x̂ mean(dy w x̂)) / √(var + eps)
+    # dw = Σ dy x̂,  db = Σ dy,  dx = (g - mean(g) - x̂ mean(g x̂)) / √(var + eps),  g = dy w
     def backward(self, dy: Array) -> Array:
-        weight, x_hat = self.weight.data, self.x_hat
-        rows = as_rows(dy, weight.dtype)
-        product = rows * x_hat
-        self.weight.grad += column_sums(product)
-        self.bias.grad += column_sums(rows)
-        weighted_average = weight / len(weight)
-        dx = rows * weight
-        dx -= rows.dot(weighted_average)[:, None]
-        dx -= np.multiply(x_hat, product.dot(weighted_average)[:, None], out=product)
-        dx /= self.std
+        rows, x_hat = as_rows(dy, self.x_hat.dtype), self.x_hat
+        self.weight.grad += (rows * x_hat).sum(axis=0)
+        self.bias.grad += rows.sum(axis=0)
+        g = rows * self.weight.data
+        dx = (g - row_means(g) - x_hat * row_means(g * x_hat)) / self.std
         return dx.reshape(dy.shape)
 
 
@@ -52,21 +42,17 @@ class RMSNorm(Layer):
 
     # x[..., D] -> y = x̂ w,  x̂ = x / √(mean(x²) + eps), over the last axis
     def forward(self, x: Array) -> Array:
-        weight = self.weight.data
-        rows = as_rows(x, weight.dtype)
-        self.rms = np.sqrt(np.vecdot(rows, rows) / len(weight) + self.eps)[:, None]
+        rows = as_rows(x, self.weight.data.dtype)
+        self.rms = np.sqrt(row_means(rows**2) + self.eps)
         self.x_hat = rows / self.rms
-        return (self.x_hat * weight).reshape(x.shape)
+        return (self.x_hat * self.weight.data).reshape(x.shape)
 
-    # dw = Σ dy x̂,  dx = (dy w - x̂ mean(dy w x̂)) / √(mean(x²) + eps)
+    # dw = Σ dy x̂,  dx = (g - x̂ mean(g x̂)) / √(mean(x²) + eps),  g = dy w
     def backward(self, dy: Array) -> Array:
-        weight = self.weight.data
-        rows = as_rows(dy, weight.dtype)
-        product = rows * self.x_hat
-        self.weight.grad += column_sums(product)
-        dx = rows * weight
-        dx -= self.x_hat * product.dot(weight / len(weight))[:, None]
-        dx /= self.rms
+        rows, x_hat = as_rows(dy, self.x_hat.dtype), self.x_hat
+        self.weight.grad += (rows * x_hat).sum(axis=0)
+        g = rows * self.weight.data
+        dx = (g - x_hat * row_means(g * x_hat)) / self.rms
         return dx.reshape(dy.shape)
 
 
@@ -92,38 +78,33 @@ class BatchNorm(Layer):
             if count < 2:
                 raise ValueError("BatchNorm needs more than one value per channel in training")
             mean = rows.mean(axis=1)
-            self.centred = rows - mean[:, None]
-            var = np.vecdot(self.centred, self.centred) / count
+            centred = rows - mean[:, None]
+            var = np.vecdot(centred, centred) / count
             self.running_mean += self.momentum * (mean - self.running_mean)
             self.running_var += self.momentum * (var * (count / (count - 1)) - self.running_var)
         else:
-            self.centred, var = rows - self.running_mean[:, None], self.running_var
-        self.inverse_std = 1 / np.sqrt(var + self.eps)
-        y = self.centred * (self.weight.data * self.inverse_std)[:, None]
-        y += self.bias.data[:, None]
-        return from_planes(y.reshape(to_planes(x).shape))
+            centred, var = rows - self.running_mean[:, None], self.running_var
+        self.std = np.sqrt(var + self.eps)[:, None]
+        self.x_hat = centred / self.std
+        y = self.x_hat * self.weight.data[:, None] + self.bias.data[:, None]
+        return batch_first(y.reshape(batch_last(x).shape))
 
-    # dw = Σ dy x̂,  db = Σ dy
-    # dx = (dy - db / M - x̂ dw / M) w / √(var + eps); running statistics leave only the first term
+    # dw = Σ dy x̂,  db = Σ dy,  dx = (dy - db / M - x̂ dw / M) w / √(var + eps)
+    # Running statistics do not depend on x, and leave only the term dy.
     def backward(self, dy: Array) -> Array:
-        rows = self._channel_rows(dy)
+        rows, x_hat = self._channel_rows(dy), self.x_hat
         count = rows.shape[1]
-        dweight = np.vecdot(rows, self.centred) * self.inverse_std
-        dbias = rows.sum(axis=1)
+        dweight, dbias = np.vecdot(rows, x_hat), rows.sum(axis=1)
         self.weight.grad += dweight
         self.bias.grad += dbias
         if self.used_batch_statistics:
-            dx = self.centred * (dweight * self.inverse_std / -count)[:, None]
-            dx += rows
-            dx -= (dbias / count)[:, None]
-        else:
-            dx = rows.copy()
-        dx *= (self.weight.data * self.inverse_std)[:, None]
-        return from_planes(dx.reshape(to_planes(dy).shape))
+            rows = rows - (dbias / count)[:, None] - x_hat * (dweight / count)[:, None]
+        dx = rows * (self.weight.data[:, None] / self.std)
+        return batch_first(dx.reshape(batch_last(dy).shape))
 
-    # [N, C, ...] -> [C, M], which is free for what Conv2D returns
+    # [N, C, ...] -> [C, M]
     def _channel_rows(self, x: Array) -> Array:
         channels = len(self.weight.data)
         if x.ndim < 2 or x.shape[1] != channels:
             raise ValueError(f"BatchNorm expects shape [N, {channels}, ...], not {list(x.shape)}")
-        return to_planes(np.asarray(x, self.weight.data.dtype)).reshape(channels, -1)
+        return batch_last(np.asarray(x, self.weight.data.dtype)).reshape(channels, -1)

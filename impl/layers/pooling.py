@@ -6,9 +6,10 @@ from functools import reduce
 
 import numpy as np
 
-from backcheck.impl.arrays import Array, check_floats, from_planes, to_planes
+from backcheck.impl.arrays import Array, check_floats
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.windows import Kernel, Window
+from backcheck.impl.speed.images import batch_first, batch_last
 
 
 class WindowPool(Layer):
@@ -26,11 +27,11 @@ class MaxPool(WindowPool):
         self.x = x
         self.cells = self.window.gather(x, fill=-np.inf)
         self.largest = reduce(np.maximum, self.cells)
-        return from_planes(self.largest)
+        return batch_first(self.largest)
 
     # dy goes to one cell of each window: the first that holds the largest value
     def backward(self, dy: Array) -> Array:
-        dy = np.ascontiguousarray(to_planes(dy))
+        dy = np.ascontiguousarray(batch_last(dy))
         return self.window.scatter((dy * won for won in self._winners()), self.x)
 
     def _winners(self) -> Iterator[Array]:
@@ -45,11 +46,11 @@ class AvgPool(WindowPool):
     # y = the mean of each window. Padding counts as zeros.
     def forward(self, x: Array) -> Array:
         self.x = x
-        return from_planes(reduce(np.add, self.window.gather(x)) / self.window.area)
+        return batch_first(reduce(np.add, self.window.gather(x)) / self.window.area)
 
     # every cell of a window gets dy / area
     def backward(self, dy: Array) -> Array:
-        share = np.ascontiguousarray(to_planes(dy)) / self.window.area
+        share = np.ascontiguousarray(batch_last(dy)) / self.window.area
         return self.window.scatter([share] * self.window.area, self.x)
 
 

@@ -10,13 +10,13 @@ from backcheck.common.errors import InputError
 from backcheck.impl.arrays import Array
 from backcheck.impl.initializers import normal
 from backcheck.impl.layers.activations import GELU, ReLU
-from backcheck.impl.layers.attention import MultiHeadAttention
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.cache import KeyValueCache
 from backcheck.impl.layers.containers import Residual, Sequential
 from backcheck.impl.layers.dropout import Dropout
 from backcheck.impl.layers.embedding import Embedding
 from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.multi_head import MultiHeadAttention
 from backcheck.impl.layers.norms import LayerNorm
 from backcheck.impl.layers.positions import LearnedPositions, SinusoidalPositions
 

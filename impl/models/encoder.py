@@ -4,9 +4,9 @@ import numpy as np
 
 from backcheck.impl.initializers import glorot
 from backcheck.impl.layers.activations import ReLU
-from backcheck.impl.layers.attention import MultiHeadAttention
 from backcheck.impl.layers.containers import Residual, Sequential
 from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.multi_head import MultiHeadAttention
 from backcheck.impl.layers.norms import LayerNorm
 from backcheck.impl.layers.pooling import MeanPool
 from backcheck.impl.layers.positions import SinusoidalPositions

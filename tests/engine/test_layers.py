@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtr
 
 from backcheck import impl
 
@@ -119,6 +120,14 @@ def test_extreme_inputs_stay_finite(name, scale, offset):
     y = layer.forward(x * scale + offset)
     assert np.isfinite(y).all()
     assert np.isfinite(layer.backward(draw(y.shape))).all()
+
+
+def test_erf_gelu_in_float32_is_within_two_roundings_everywhere():
+    x = np.float32(np.r_[np.linspace(-45, 45, 200_001), -3e38, -1e-30, 1e-30, 3e38])
+    layer = impl.GELU()
+    error = np.abs(layer.forward(x) - x * ndtr(np.float64(x)))
+    assert (error <= 2 * np.finfo(np.float32).eps * np.abs(x)).all()
+    assert not layer.forward(x[x < -10]).any()
 
 
 def test_float64_input_does_not_upcast_a_float32_model():

@@ -1,6 +1,7 @@
 """Optimizers and the training step."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -46,18 +47,6 @@ def assert_same_model(model, other):
         assert_allclose(param.grad, twin.grad, atol=1e-10)
 
 
-@pytest.fixture
-def split_over(monkeypatch):
-    """Makes even a small batch large enough for this many threads."""
-
-    def split(threads):
-        monkeypatch.setattr("backcheck.impl.step.ROWS_PER_THREAD", 1)
-        monkeypatch.setattr("backcheck.impl.step.WORK_PER_THREAD", 1)
-        monkeypatch.setattr("backcheck.impl.step.thread_count", lambda: threads)
-
-    return split
-
-
 @pytest.mark.parametrize(
     ("build", "batch"),
     [
@@ -87,28 +76,25 @@ def test_micro_batches_weigh_by_their_valid_targets():
 
 
 @pytest.mark.parametrize("threads", [2, 3])
-def test_a_split_step_equals_an_unsplit_one(split_over, threads):
-    whole, split, batch = trainer(decoder()), trainer(decoder()), tokens()
+def test_a_split_step_equals_an_unsplit_one(threads):
+    whole, split, batch = trainer(decoder()), trainer(decoder(), threads=threads), tokens()
     assert whole.threads_for(*batch) == 1
     expected = [whole(*batch) for _ in range(3)]
-    split_over(threads)
     assert split.threads_for(*batch) == threads
     assert [split(*batch) for _ in range(3)] == pytest.approx(expected)
     assert_same_model(split.model, whole.model)
 
 
-def test_a_split_run_with_dropout_resumes_bit_for_bit(split_over):
-    split_over(2)
-    unbroken = trainer(decoder(dropout=0.3))
+def test_a_split_run_with_dropout_resumes_bit_for_bit():
+    unbroken = trainer(decoder(dropout=0.3), threads=2)
     unbroken(*tokens())
-    resumed = trainer(copy.deepcopy(unbroken.model))
+    resumed = trainer(copy.deepcopy(unbroken.model), threads=2)
     assert resumed(*tokens()) == unbroken(*tokens())
     assert_equal(resumed.model.state_dict(), unbroken.model.state_dict())
 
 
-def test_an_error_in_another_thread_reaches_the_caller_before_any_update(split_over):
-    split_over(2)
-    step, (ids, targets) = trainer(decoder()), tokens()
+def test_an_error_in_another_thread_reaches_the_caller_before_any_update():
+    step, (ids, targets) = trainer(decoder(), threads=2), tokens()
     ids[-1, -1] = 99
     with pytest.raises(ValueError, match="token id 99"):
         step(ids, targets)
@@ -116,16 +102,46 @@ def test_an_error_in_another_thread_reaches_the_caller_before_any_update(split_o
     assert np.isfinite(step(*tokens()))
 
 
-def test_a_subclass_is_neither_split_nor_bypassed(split_over):
+def test_a_subclass_is_neither_split_nor_bypassed():
     class Frozen(impl.Linear):
         def backward(self, dy):
             return dy @ self.weight.data
 
-    split_over(2)
-    step, batch = trainer(impl.Sequential(Frozen(4, 4))), (np.eye(4), np.arange(4))
+    step, batch = trainer(impl.Sequential(Frozen(4, 4)), threads=2), (np.eye(4), np.arange(4))
     step(*batch)
     assert step.threads_for(*batch) == 1
     assert not step.optimizer.params[0].grad.any()
+
+
+@pytest.mark.parametrize(
+    ("pools", "threads"), [([{"num_threads": 4}], 4), ([], 1)], ids=["openblas", "accelerate"]
+)
+def test_a_large_batch_is_split_only_if_blas_can_be_limited(monkeypatch, pools, threads):
+    blas = SimpleNamespace(info=lambda: pools)
+    monkeypatch.setattr("backcheck.impl.speed.threads._blas", lambda: blas)
+    step = trainer(impl.mlp())
+    assert step.threads_for(np.zeros((4096, 784)), np.zeros(4096, int)) == threads
+    assert step.threads_for(np.zeros((64, 784)), np.zeros(64, int)) == 1
+
+
+def test_batch_norm_is_never_split():
+    assert trainer(classifier(), threads=2).threads_for(*images()) == 1
+
+
+def test_a_watched_model_takes_the_same_path_as_any_other():
+    model, returned = classifier(), []
+    first = model.layers["0"]
+    first.backward = lambda dy: returned.append(impl.Conv2D.backward(first, dy))
+    trainer(model)(*images())
+    model.backward(np.ones((13, 10)))
+    assert returned[0] is None and returned[1].shape == images()[0].shape
+
+
+def test_a_layer_that_threads_would_share_is_refused():
+    model = decoder()
+    model.layers["norm"].forward = lambda x: impl.LayerNorm.forward(model.layers["norm"], x)
+    with pytest.raises(TypeError, match="threads=1"):
+        trainer(model, threads=2)(*tokens())
 
 
 def test_a_metric_and_an_empty_batch_are_refused():

@@ -16,6 +16,7 @@ import numpy as np
 from backcheck.impl.arrays import Array
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.dropout import Dropout
+from backcheck.impl.layers.norms import BatchNorm
 from backcheck.impl.losses import Loss
 from backcheck.impl.parameter import Parameter
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 # Runs forward and backward on (model, loss, x, targets), and returns that share of the loss.
 Pass = Callable[[Layer, Loss, Array, Array], float]
 
+# A thread pays for itself from this many rows (samples or tokens), and rows × parameters.
+ROWS_PER_THREAD = 128
+WORK_PER_THREAD = 100_000_000
+
 
 @cache
 def _blas() -> "ThreadpoolController":
@@ -33,8 +38,12 @@ def _blas() -> "ThreadpoolController":
     return ThreadpoolController().select(user_api="blas")
 
 
-def thread_count() -> int:
-    """As many threads as BLAS would use, so that OMP_NUM_THREADS limits both."""
+def blas_threads() -> int:
+    """How many threads BLAS would use, so that OMP_NUM_THREADS limits ours too.
+
+    It is 1 for a BLAS that threadpoolctl cannot see, such as Apple's Accelerate: that one cannot
+    be held to a single thread, so its threads and ours would compete for the cores.
+    """
     return min((library["num_threads"] for library in _blas().info()), default=1)
 
 
@@ -42,6 +51,9 @@ class Replica:
     """A copy of a model and its loss that shares the weights, but has gradients of its own."""
 
     def __init__(self, model: Layer, loss: Loss) -> None:
+        if any({"forward", "backward"} & vars(part).keys() for part in (loss, *model.all_layers())):
+            # deepcopy does not copy functions, so two threads would run the one original layer.
+            raise TypeError("a layer with a replaced method cannot be copied; give threads=1")
         self.params = [(param, Parameter(param.data)) for param in model.parameters()]
         twins = {id(param): twin for param, twin in self.params}
         self.model, self.loss = copy.deepcopy((model, loss), memo=twins)
@@ -72,15 +84,35 @@ class Replica:
         return one_pass(self.model, self.loss, x, targets)
 
 
-class Team:
+class BatchSplitter:
     """A model and as many replicas of it as the batches call for."""
 
     def __init__(self, model: Layer, loss: Loss) -> None:
         self.model, self.loss = model, loss
         self.replicas: list[Replica] = []
+        self.size = sum(param.data.size for param in model.parameters())
+        # BatchNorm mixes the samples of a batch, and so might a layer or loss from elsewhere.
+        self.samples_are_independent = all(
+            type(part).__module__.startswith("backcheck.impl.") and not isinstance(part, BatchNorm)
+            for part in (loss, *model.all_layers())
+        )
+
+    def threads_for(self, x: Array, targets: Array, wanted: int | None) -> int:
+        """`wanted` threads, or by default all that BLAS has if the batch is large enough."""
+        if not self.samples_are_independent or targets.ndim == 0 or len(x) != len(targets):
+            return 1
+        rows = x.size if x.dtype.kind in "iu" else x.size // x.shape[-1]
+        if wanted is not None:
+            return min(wanted, len(x), rows)
+        most = min(len(x), rows // ROWS_PER_THREAD, rows * self.size // WORK_PER_THREAD)
+        threads = blas_threads() if most > 1 else 1
+        shares_are_even = len(x) % threads == 0 or len(x) >= 4 * threads
+        return threads if threads <= most and shares_are_even else 1
 
     def run(self, one_pass: Pass, x: Array, targets: Array, threads: int) -> float:
         """Add the batch's gradients to the model's. The order of the sums is fixed."""
+        if threads == 1:
+            return one_pass(self.model, self.loss, x, targets)
         while len(self.replicas) < threads - 1:
             self.replicas.append(Replica(self.model, self.loss))
         replicas = self.replicas[: threads - 1]

@@ -1,0 +1,1 @@
+"""What is done for speed alone. No function here changes a formula of the layers."""
