@@ -67,13 +67,13 @@ class GELU(Layer):
         self.form = form
 
     # erf:  Φ = (1 + erf(x / √2)) / 2
-    # tanh: Φ = (1 + tanh(u)) / 2 = sigmoid(2u),  u = A x + B x³
+    # tanh: Φ = (1 + tanh(u)) / 2,  u = A x + B x³
     def forward(self, x: Array) -> Array:
         self.x = z = x.clip(-self.SATURATED, self.SATURATED)
         if self.form == "erf":
             self.cdf = normal_cdf(z)
         else:
-            self.cdf = sigmoid((z**2 * (2 * self.B) + 2 * self.A) * z)
+            self.cdf = (np.tanh((z**2 * self.B + self.A) * z) + 1) / 2
         return x * self.cdf
 
     # dx = dy (Φ + x Φ′)
