@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -136,7 +137,8 @@ def _parse(block: list[Line], first: Line, largest: np.ndarray, path: str | Path
     """values[line, column], each a whole number from 0 to largest[column]."""
     texts, delimiter = [line.text for line in block], _delimiter(first)
     for dtype in (np.int32, np.float64):  # integers parse ten times faster
-        with suppress(ValueError):
+        # NumPy before 2.3 reads "0.5" as the integer 0, with only a warning.
+        with suppress(ValueError), warnings.catch_warnings(action="error"):
             values = np.loadtxt(
                 texts, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=2
             )
