@@ -30,7 +30,10 @@ def split(
     if count < 2:
         raise ValueError(f"a split needs at least 2 samples, not {count}")
     held = min(max(round(count * fraction), 1), count - 1)
-    validation, training = np.split(rng.permutation(count), [held])
+    # NumPy may change what a Generator draws in any release, but has frozen RandomState. A model
+    # that is resumed or scored after an upgrade must find the same samples held out.
+    order = np.random.RandomState(rng.bit_generator).permutation(count)
+    validation, training = np.split(order, [held])
     return (x[training], y[training]), (x[validation], y[validation])
 
 

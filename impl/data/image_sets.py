@@ -31,7 +31,7 @@ class ImageSet:
 
     def hold_out(self) -> tuple["ImageSet", "ImageSet"]:
         """(nine tenths, one tenth): always the same ones, whatever the seed of a run."""
-        rest, tenth = split(self.images, self.labels, 0.1, np.random.default_rng(0))
+        rest, tenth = split(self.images, self.labels, 0.1, np.random.Generator(np.random.PCG64(0)))
         return (
             ImageSet(*rest, self.files, self.name),
             ImageSet(*tenth, self.files, f"a held-out tenth of {self.name}"),

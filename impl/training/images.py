@@ -34,7 +34,7 @@ def train_images(data: str | Path, run: Run, **options: Any) -> dict[str, Any]:
 
     files = [*training.files, *test.files]
     settings, metadata = run.prepare("images", ImageSettings, options, files, given.fingerprint())
-    rng = np.random.default_rng(settings.seed)
+    rng = np.random.Generator(np.random.PCG64(settings.seed))  # NumPy keeps this stream fixed
     (images, labels), validation = split(training.images, training.labels, VALIDATION_SHARE, rng)
     if not run.resume:
         metadata["model"] = design_for(settings.model, images, classes)

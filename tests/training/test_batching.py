@@ -33,6 +33,16 @@ def test_split_is_a_partition(fraction, held):
     assert np.array_equal(x, X[y]) and np.array_equal(x_val, X[y_val])
 
 
+def test_a_split_does_not_depend_on_what_a_generator_draws():
+    class FutureGenerator(np.random.Generator):
+        def permutation(self, count):
+            return np.arange(count)
+
+    rows = np.arange(60_000)
+    _, (held_out, _) = split(rows, rows, 0.1, FutureGenerator(np.random.PCG64(0)))
+    assert list(held_out[:4]) == [4013, 23840, 29603, 43011]  # as in release 0.1.0
+
+
 def test_normalize_treats_bytes_as_unsigned():
     values = normalize(np.array([0, 51, 204, 255], np.uint8))
     assert values.dtype == np.float32
