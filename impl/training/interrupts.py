@@ -18,14 +18,7 @@ def deferred_interrupt() -> Iterator[Callable[[], bool]]:
     signal raises KeyboardInterrupt at once, for a step that takes too long to wait for.
     """
     arrivals: list[float] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    usual: dict[int, signal._HANDLER] = {
-        number: signal.getsignal(number)
-        for number in signal.Signals
-        if in_main_thread and number.name in ("SIGINT", "SIGTERM", "SIGHUP")
-    }
-    if usual.get(getattr(signal, "SIGHUP", 0)) is signal.SIG_IGN:  # under nohup
-        del usual[signal.SIGHUP]
+    usual = {number: signal.getsignal(number) for number in _stop_signals()}
 
     def note(*_: object) -> None:
         arrivals.append(time.monotonic())
@@ -39,3 +32,15 @@ def deferred_interrupt() -> Iterator[Callable[[], bool]]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
+
+
+def _stop_signals() -> set[int]:
+    """Ctrl-C, SIGTERM, and any other signal that the program has made to act like Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        return set()  # only the main thread may set handlers
+    like_ctrl_c = (
+        number
+        for number in signal.valid_signals()
+        if signal.getsignal(number) is signal.default_int_handler
+    )
+    return {signal.SIGINT, signal.SIGTERM, *like_ctrl_c}

@@ -103,7 +103,7 @@ def no_plots(monkeypatch):
 @pytest.fixture
 def backcheck(workspace, capsys):
     """backcheck("train text ...", "one argument", status=0) -> .out and .err"""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
 
     def run(words, *arguments, status=0):
         returned = main([*words.split(), *map(str, arguments)])
@@ -113,7 +113,8 @@ def backcheck(workspace, capsys):
 
     yield run
     for number, handler in handlers.items():
-        signal.signal(number, handler)
+        if signal.getsignal(number) != handler:
+            signal.signal(number, handler)
 
 
 @pytest.fixture

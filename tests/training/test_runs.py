@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import subprocess
 import sys
 from dataclasses import asdict
 from itertools import count
@@ -21,6 +22,7 @@ from backcheck.impl.training import ImageSettings, TextSettings
 TEXT = "train text --data plays.txt"
 TEXT_OPTIONS = "--layers 1 --width 16 --context 8 --steps 12 --save-every 5 --dropout 0.2"
 TRAIN = f"{TEXT} {TEXT_OPTIONS}"
+HANG_UP = getattr(signal, "SIGHUP", signal.SIGTERM)
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def test_a_resumed_run_ends_bit_for_bit_the_same(
 ):
     unbroken = backcheck(f"{command} {options} --out whole.st --json whole.json")
 
-    after_steps({3: send(signal.SIGINT), 5: send(signal.SIGTERM), 8: send(signal.SIGHUP)})
+    after_steps({3: send(signal.SIGINT), 5: send(signal.SIGTERM), 8: send(HANG_UP)})
     assert "saved step 3" in backcheck(f"{command} {options} --out model.st", status=130).err
     for stop in (5, 8):
         backcheck(f"{command} {options} --out model.st --resume", status=130)
@@ -72,6 +74,28 @@ def test_a_resumed_run_ends_bit_for_bit_the_same(
         assert backcheck(f"{command} --out model.st --json model.json --resume").out == unbroken.out
         assert Path("model.st").read_bytes() == Path("whole.st").read_bytes()
         assert Path("model.json").read_bytes() == Path("whole.json").read_bytes()
+
+
+WITHOUT_POSIX = """
+import os, signal, sys
+for name in set(dir(signal)) - {"SIGINT", "SIGTERM", "SIG_DFL", "SIG_IGN"}:
+    if name.startswith(("SIG", "pthread", "sigwait", "alarm", "setitimer")):
+        delattr(signal, name)
+for name in ("fork", "killpg", "setsid", "getuid", "fchmod", "pread", "O_NONBLOCK"):
+    vars(os).pop(name, None)
+sys.modules.update(fcntl=None, resource=None, termios=None)
+
+from backcheck.impl import training
+training.run.plot_curves = lambda *_: None
+training.train_images("mnist", training.Run("images.st"), epochs=1)
+training.train_text("plays.txt", training.Run("text.st"), layers=1, width=8, steps=2)
+print(len("".join(training.load_language_model("text.st").sample("The", 5))))
+"""
+
+
+def test_training_needs_nothing_that_only_posix_has(workspace):
+    run = subprocess.run([sys.executable, "-c", WITHOUT_POSIX], capture_output=True, text=True)
+    assert run.stdout == "5\n", run.stderr
 
 
 def test_a_small_model_trains_on_one_blas_thread(backcheck, after_steps, no_plots):
