@@ -3,7 +3,9 @@
 import math
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +19,10 @@ from backcheck.impl.data.limits import MAX_CLASSES
 
 Part = Literal["train", "test"]
 PART_NAMES = {"train": "train", "test": "(t10k|test)"}
+# The names of the files in a folder, as patterns with a place for the name of the part.
+IMAGES = r"{}[-_.]images[-_.]idx3[-_.]ubyte(\.gz)?"
+LABELS = r"{}[-_.]labels[-_.]idx1[-_.]ubyte(\.gz)?"
+TABLE = r"(?![.~])(.*[^a-z])?{}(ing)?([^a-z].*)?\.csv"
 
 
 @dataclass(frozen=True)
@@ -70,29 +76,40 @@ def read_test_set(data: Path) -> ImageSet | None:
         return None
 
 
+def data_files(data: Path, outputs: Iterable[str | Path | None]) -> list[Path]:
+    """Each file that reading `data` may open, now or once the `outputs` are written."""
+    if not data.is_dir():
+        return [data]
+    future = [data / Path(output).name for output in outputs if output is not None]
+    return [
+        path
+        for path in (*data.iterdir(), *future)
+        if any(_is_named(path, *kind) for kind in product((IMAGES, LABELS, TABLE), PART_NAMES))
+    ]
+
+
 def _read_part(folder: Path, part: Part) -> ImageSet | None:
-    name = PART_NAMES[part]
-    images = _find(folder, rf"{name}[-_.]images[-_.]idx3[-_.]ubyte(\.gz)?")
-    labels = _find(folder, rf"{name}[-_.]labels[-_.]idx1[-_.]ubyte(\.gz)?")
+    images, labels = _find(folder, IMAGES, part), _find(folder, LABELS, part)
     if images and labels:
         return _from_idx(images[0], labels[0])  # several are one file, packed and unpacked
     if images or labels:
         missing = "labels-idx1" if images else "images-idx3"
         raise InputError(f"{(images or labels)[0]}: no matching {missing}-ubyte file beside it")
 
-    tables = _find(folder, rf"(?![.~])(.*[^a-z])?{name}(ing)?([^a-z].*)?\.csv")
+    tables = _find(folder, TABLE, part)
     if len(tables) > 1:
         names = ", ".join(path.name for path in tables)
         raise InputError(f"{folder}: more than one {part} file ({names}); keep one of them there")
     return _from_csv(tables[0]) if tables else None
 
 
-def _find(folder: Path, pattern: str) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if re.fullmatch(pattern, path.name, re.IGNORECASE) and not path.is_dir()
-    )
+def _find(folder: Path, pattern: str, part: Part) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _is_named(path, pattern, part))
+
+
+def _is_named(path: Path, pattern: str, part: str) -> bool:
+    match = re.fullmatch(pattern.format(PART_NAMES[part]), path.name, re.IGNORECASE)
+    return match is not None and not path.is_dir()
 
 
 def _from_idx(images_path: Path, labels_path: Path) -> ImageSet:

@@ -10,7 +10,7 @@ import numpy as np
 
 from backcheck.common.errors import InputError
 from backcheck.impl.data import Batch, batches, shift_randomly, split
-from backcheck.impl.data.image_sets import ImageSet, read_test_set, read_training_set
+from backcheck.impl.data.image_sets import ImageSet, data_files, read_test_set, read_training_set
 from backcheck.impl.training.classifier import Classifier, design_for
 from backcheck.impl.training.run import Run
 from backcheck.impl.training.settings import ImageSettings
@@ -32,7 +32,7 @@ def train_images(data: str | Path, run: Run, **options: Any) -> dict[str, Any]:
     training, test = (given, test) if test else given.hold_out()
     test.require(training.images.shape[1:], classes)
 
-    files = [*training.files, *test.files]
+    files = [*given.files, *data_files(Path(data), [run.out, run.json])]
     settings, metadata = run.prepare("images", ImageSettings, options, files, given.fingerprint())
     rng = np.random.Generator(np.random.PCG64(settings.seed))  # NumPy keeps this stream fixed
     (images, labels), validation = split(training.images, training.labels, VALIDATION_SHARE, rng)

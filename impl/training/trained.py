@@ -8,7 +8,7 @@ from backcheck.common.errors import InputError
 from backcheck.impl import Decoder, DecoderConfig, load_weights_bin
 from backcheck.impl.checkpoint import Checkpoint, read_checkpoint
 from backcheck.impl.data.corpus import Corpus
-from backcheck.impl.data.image_sets import read_test_set, read_training_set
+from backcheck.impl.data.image_sets import data_files, read_test_set, read_training_set
 from backcheck.impl.data.tokens import TokenFile
 from backcheck.impl.pretrained import load_gpt2
 from backcheck.impl.tokenizer import CharTokenizer, tokenizer_from_json
@@ -66,7 +66,7 @@ def _score_images(checkpoint: Checkpoint, data: Path, json: str | Path | None) -
         test = read_training_set(data)
         if test.fingerprint() == checkpoint.metadata["data"]:
             _, test = test.hold_out()
-    check_outputs(json, [checkpoint.path, *test.files])
+    check_outputs(json, [checkpoint.path, *data_files(data, [json])])
     return _classifier(checkpoint).test(test)
 
 

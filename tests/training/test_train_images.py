@@ -67,6 +67,23 @@ def test_without_labelled_test_images_a_tenth_is_held_out(backcheck):
 
 
 @pytest.mark.parametrize(
+    ("data", "output"),
+    [
+        ("contest", "contest/test.csv"),  # read, and found to have no labels
+        ("contest", "contest/new-train.csv"),  # the next run would find two training files
+        ("mnist", "mnist/train-labels-idx1-ubyte"),  # would be read in place of the .gz file
+    ],
+)
+def test_no_output_takes_the_name_of_a_data_file(backcheck, refused, data, output):
+    Path("contest").mkdir()
+    shutil.copy("digits.csv", "contest/train.csv")
+    Path("contest/test.csv").write_text("pixel0,pixel1,pixel2,pixel3\n0,0,0,0\n")
+    assert "also an input" in refused(f"{TRAIN} {data} --overwrite --out {output}")
+    backcheck(f"{TRAIN} {data} --json {data}/result.json")
+    assert "also an input" in refused(f"evaluate model.st --data {data} --json {output}")
+
+
+@pytest.mark.parametrize(
     ("path", "array", "cause"),
     [
         (IMAGES, np.zeros(90, "u1"), "swapped"),
