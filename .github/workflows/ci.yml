@@ -13,8 +13,8 @@ jobs:
       # PyTorch's CPU build; the default one brings gigabytes of CUDA.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
@@ -24,7 +24,7 @@ jobs:
       - name: Put the tables in the job summary
         if: ${{ !cancelled() && hashFiles('reports/audit.md') != '' }}
         run: grep -v '^!\[' reports/audit.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: reports
