@@ -2,7 +2,7 @@
 
 from backcheck.common.errors import InputError
 from backcheck.impl.initializers import glorot, he
-from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, Softmax, Tanh
+from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, SiLU, Softmax, SwiGLU, Tanh
 from backcheck.impl.layers.attention import Attention
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.cache import KeyValueCache
@@ -19,6 +19,7 @@ from backcheck.impl.layers.positions import (
     SinusoidalPositions,
     sinusoidal_positions,
 )
+from backcheck.impl.layers.rope import RoPE
 from backcheck.impl.losses import MAE, MSE, BCEWithLogits, CrossEntropy, Loss
 from backcheck.impl.lsuv import lsuv
 from backcheck.impl.metrics import Accuracy
@@ -66,10 +67,13 @@ __all__ = [
     "RMSNorm",
     "ReLU",
     "Residual",
+    "RoPE",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "SinusoidalPositions",
     "Softmax",
+    "SwiGLU",
     "Tanh",
     "TrainStep",
     "clip_grad_norm",

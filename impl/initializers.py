@@ -19,6 +19,8 @@ def fans(shape: Shape) -> tuple[int, int]:
 
 def normal(shape: Shape, rng: np.random.Generator, std: float = 1.0) -> Array:
     """Normal with mean 0."""
+    if std == 0:  # for a model that is about to be loaded: drawing would take longer than that
+        return np.zeros(shape, np.float32)
     weights = rng.standard_normal(shape, dtype=np.float32)
     weights *= std
     return weights

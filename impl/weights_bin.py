@@ -48,6 +48,8 @@ def load_weights_bin(decoder: Decoder, path: str | os.PathLike[str]) -> None:
 def _layout(decoder: Decoder) -> Iterator[Array]:
     """Views of the parameters in file order. Those that this decoder lacks are left out."""
     config, params = decoder.config, decoder.named_parameters()
+    if config.kv_heads not in (None, config.heads):
+        raise InputError("weights.bin has no layout for fewer key/value heads than heads")
 
     def present(*names: str) -> list[Array]:
         return [params[name].data for name in names if name in params]

@@ -86,6 +86,34 @@ class GELU(Layer):
         return (density * x + cdf) * dy
 
 
+class SiLU(Layer):
+    def forward(self, x: Array) -> Array:
+        self.x, self.s = x, sigmoid(x)
+        return x * self.s
+
+    # dx = dy (s + x s′),  s′ = s (1 - s)
+    def backward(self, dy: Array) -> Array:
+        return dy * self.s * (1 + self.x * (1 - self.s))
+
+
+class SwiGLU(Layer):
+    """x[..., 2D] = [gate, value] -> y[..., D] = SiLU(gate) value (Shazeer, 2020)."""
+
+    def __init__(self) -> None:
+        self.silu = SiLU()
+
+    def forward(self, x: Array) -> Array:
+        if x.shape[-1] % 2:
+            raise ValueError(f"SwiGLU needs an even number of features, not {x.shape[-1]}")
+        gate, self.value = np.split(x, 2, axis=-1)
+        self.activated = self.silu.forward(gate)
+        return self.activated * self.value
+
+    def backward(self, dy: Array) -> Array:
+        dgate, dvalue = self.silu.backward(dy * self.value), dy * self.activated
+        return np.concatenate([dgate, dvalue], axis=-1)
+
+
 class Softmax(Layer):
     """Over the last axis. For training, give the logits to CrossEntropy instead."""
 

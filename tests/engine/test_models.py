@@ -53,7 +53,18 @@ def test_a_state_that_does_not_fit_changes_nothing(sizes, message):
 
 @pytest.mark.parametrize(
     "option",
-    [{"width": 30}, {"layers": 0}, {"vocab": 2.5}, {"positions": "rotary"}, {"dropout": 1}],
+    [
+        {"width": 30},
+        {"layers": 0},
+        {"vocab": 2.5},
+        {"positions": "rotary"},
+        {"dropout": 1},
+        {"norm": "batch"},
+        {"kv_heads": 3},
+        {"kv_heads": 0},
+        {"rope_base": 0},
+        {"width": 12, "positions": "rope"},
+    ],
 )
 def test_a_bad_config_names_its_option(option):
     with pytest.raises(impl.InputError, match=next(iter(option))):
@@ -85,15 +96,18 @@ def test_lsuv_gives_unit_variance_and_leaves_statistics_alone(rng):
             assert x.var() == pytest.approx(1, rel=1e-4)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
 @given(
-    st.sampled_from(["none", "learned", "sinusoidal"]),
+    st.sampled_from(["none", "learned", "sinusoidal", "rope"]),
+    st.sampled_from([1, 2]),
     st.sampled_from([1, 3, 40]),
     st.lists(st.sampled_from([1, 2, 5, 70]), min_size=1, max_size=4),
 )
-def test_cached_decoding_equals_a_full_forward(positions, batch, pieces):
+def test_cached_decoding_equals_a_full_forward(positions, kv_heads, batch, pieces):
     rng = np.random.default_rng(0)
-    config = impl.DecoderConfig(11, sum(pieces), 2, width=8, heads=2, positions=positions)
+    config = impl.DecoderConfig(
+        11, sum(pieces), 2, width=8, heads=2, positions=positions, kv_heads=kv_heads
+    )
     model = impl.Decoder(config, rng, init_std=0.5).astype(np.float64)
     ids = rng.integers(11, size=(batch, config.context))
     full, cache = model.forward(ids), model.start_cache()
@@ -121,6 +135,11 @@ def test_weights_bin_interleaves_q_k_and_v_by_head(tmp_path):
     qkv = model.state_dict()["blocks.0.attention.heads.qkv.weight"]
     # After the embedding come the first head's q, k and v, then the second head's q.
     assert qkv[[0, 32, 64, 8], 0].tolist() == [8192, 8448, 8704, 8960]
+
+
+def test_weights_bin_refuses_grouped_heads(tmp_path):
+    with pytest.raises(impl.InputError, match="key/value heads"):
+        impl.save_weights_bin(impl.Decoder(impl.DecoderConfig(kv_heads=2)), tmp_path / "w.bin")
 
 
 def test_weights_bin_that_is_missing_or_of_the_wrong_size(tmp_path):

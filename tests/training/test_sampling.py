@@ -46,7 +46,7 @@ def make_decoder(positions="learned"):
     return Decoder(config, np.random.default_rng(0), init_std=1.0).astype(np.float64)
 
 
-@pytest.mark.parametrize("positions", ["learned", "sinusoidal", "none"])
+@pytest.mark.parametrize("positions", ["learned", "sinusoidal", "rope", "none"])
 @pytest.mark.parametrize("prompt", [[3], [1, 2, 3, 4, 5, 6, 7, 8]])
 def test_the_cache_changes_nothing_even_past_the_context(positions, prompt):
     decoder = make_decoder(positions)
