@@ -105,6 +105,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
 
 def read_safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
     """The tensors and the header entries of any safetensors file."""
+    import ml_dtypes  # noqa: F401 (gives NumPy the type bfloat16)
     from safetensors import SafetensorError, safe_open
 
     if not path.is_file():
@@ -115,7 +116,7 @@ def read_safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
             return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except SafetensorError as error:
         raise InputError(f"{path}: corrupt, or not a safetensors file ({error})") from None
-    except (TypeError, AttributeError) as error:  # bfloat16 and float8
+    except (TypeError, AttributeError) as error:  # float8
         raise InputError(f"{path}: holds a number type that NumPy lacks ({error})") from None
 
 

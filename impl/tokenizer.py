@@ -14,7 +14,7 @@ from backcheck.impl.extras import import_extra
 class CharTokenizer:
     """One token for each character of `alphabet`."""
 
-    end = None
+    ends: tuple[int, ...] = ()
 
     def __init__(self, alphabet: str) -> None:
         self.alphabet = alphabet
@@ -48,7 +48,7 @@ class CharTokenizer:
 
 
 class BpeTokenizer:
-    """Byte-level BPE, as in GPT-2: every text has an encoding. `definition` is a tokenizer.json."""
+    """The tokenizer of a tokenizer.json. `train` makes byte-level BPE, which encodes any text."""
 
     def __init__(self, definition: str) -> None:
         self.definition = definition
@@ -60,8 +60,9 @@ class BpeTokenizer:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self.vocab: int = self._tokenizer.get_vocab_size()
-        self.end: int | None = self._tokenizer.token_to_id("<|endoftext|>")
-        self.start = int(self.encode("\n")[0]) if self.end is None else self.end
+        end = self._tokenizer.token_to_id("<|endoftext|>")
+        self.ends: tuple[int, ...] = () if end is None else (end,)
+        self.start = int(next(iter(self.encode("\n")), 0)) if end is None else end
 
     @classmethod
     def train(cls, texts: Iterable[str], vocab: int) -> Self:
@@ -77,11 +78,12 @@ class BpeTokenizer:
         return cls(tokenizer.to_str())
 
     def encode(self, text: str) -> np.ndarray:
+        """With the special tokens that the definition puts around a text, such as Llama 2's <s>."""
         try:
             text.encode()
         except UnicodeEncodeError:  # a command line with bytes of another encoding
             raise InputError("bytes that are not UTF-8") from None
-        return np.array(self._tokenizer.encode(text, add_special_tokens=False).ids, np.int32)
+        return np.array(self._tokenizer.encode(text).ids, np.int32)
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokenizer.decode([int(token) for token in ids], skip_special_tokens=False)
@@ -90,7 +92,8 @@ class BpeTokenizer:
         return {"kind": "bpe", "definition": self.definition}
 
 
-# Both have `vocab`, `start` (the token that stands in for an empty prompt) and `end` (or None).
+# Both have `vocab`, `start` (the token that stands in for an empty prompt) and `ends` (the tokens
+# that end a text).
 Tokenizer = CharTokenizer | BpeTokenizer
 
 
@@ -100,17 +103,28 @@ def tokenizer_from_json(stored: dict[str, Any]) -> Tokenizer:
     return BpeTokenizer(stored["definition"])
 
 
-def decode_lazily(tokenizer: Tokenizer, ids: Iterable[int]) -> Iterator[str]:
-    """Yield text as its tokens arrive. A character that spans tokens waits for the last one."""
+def decode_lazily(
+    tokenizer: Tokenizer, ids: Iterable[int], after: Iterable[int] = ()
+) -> Iterator[str]:
+    """Yield the text that `ids` add to the tokens `after`, as they arrive.
+
+    New tokens are decoded behind the previous ones, since some tokenizers drop the space at the
+    start of a text. A character that spans tokens waits for the last of them.
+    """
+    previous: list[int] = list(after)
     pending: list[int] = []
+
+    def new_text() -> str:
+        return tokenizer.decode(previous + pending)[len(tokenizer.decode(previous)) :]
+
     for token in ids:
         pending.append(token)
-        text = tokenizer.decode(pending)
-        if not text.endswith("\N{REPLACEMENT CHARACTER}"):
+        text = new_text()
+        if text and not text.endswith("\N{REPLACEMENT CHARACTER}"):
             yield text
-            pending = []
+            previous, pending = pending, []
     if pending:
-        yield tokenizer.decode(pending)
+        yield new_text()
 
 
 def _code_points(text: str) -> np.ndarray:

@@ -12,7 +12,7 @@ from transformers import GPT2LMHeadModel
 
 from backcheck import impl
 from backcheck.conformance.judge import Tensors, judge, resolution, within_noise
-from backcheck.impl.pretrained import gpt2_state, load_gpt2
+from backcheck.impl.pretrained import load_pretrained, transformers_gradients
 from backcheck.impl.sampling import generate
 from backcheck.oracle.evaluate import stock, to_numpy, to_torch
 from backcheck.oracle.noise import noise_runs
@@ -27,7 +27,7 @@ def main() -> int:
         "model", nargs="?", default="distilbert/distilgpt2", help="a name or a folder"
     )
     source = parser.parse_args().model
-    decoder, tokenizer = load_gpt2(source)
+    decoder, tokenizer = load_pretrained(source)
     peer = GPT2LMHeadModel.from_pretrained(source, attn_implementation="eager").eval()
     ids = tokenizer.encode(TEXT).astype(np.int64)[None]
     prompt = torch.from_numpy(ids)
@@ -38,7 +38,7 @@ def main() -> int:
         }
         logits = torch.func.functional_call(peer, params, (prompt[:, :-1],)).logits
         stock("cross_entropy")(logits=logits, targets=prompt[:, 1:]).backward()
-        grads = gpt2_state(to_numpy({name: param.grad for name, param in params.items()}))
+        grads = to_numpy({name: param.grad for name, param in params.items()})
         return to_numpy({"logits": logits}) | {f"grad.{name}": grad for name, grad in grads.items()}
 
     weights = to_numpy(dict(peer.named_parameters()))
@@ -48,7 +48,7 @@ def main() -> int:
     loss, got = impl.CrossEntropy(), {"logits": decoder.eval().forward(ids[:, :-1])}
     loss.forward(got["logits"], ids[:, 1:])
     decoder.backward(loss.backward())
-    got |= {f"grad.{name}": param.grad for name, param in decoder.named_parameters().items()}
+    got |= {f"grad.{name}": grad for name, grad in transformers_gradients(decoder).items()}
     measures = judge(got, expected)
     for measure in measures:
         print(f"{'pass' if measure.passed else 'FAIL'}  {measure.share:5.2f}  {measure.name}")

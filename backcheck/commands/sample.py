@@ -7,7 +7,8 @@ from backcheck.commands import options
 
 EXAMPLES = """  backcheck sample plays.safetensors --prompt "ROMEO:"
   backcheck sample plays.safetensors --tokens 1000 --temperature 0.8 --top-p 0.95 --seed 1
-  backcheck sample distilbert/distilgpt2 --prompt "The sea is" --temperature 0"""
+  backcheck sample distilbert/distilgpt2 --prompt "The sea is" --temperature 0
+  backcheck sample HuggingFaceTB/SmolLM2-135M-Instruct --prompt "The sea is" --tokens 40"""
 
 
 def register(commands: Any) -> None:
@@ -18,7 +19,8 @@ def register(commands: Any) -> None:
     add(
         "checkpoint",
         metavar="CHECKPOINT",
-        help="from `train text`, a weights.bin, or a GPT-2 folder or owner/name on the Hub",
+        help="from `train text`, a weights.bin, or a GPT-2 or Llama model: its folder, "
+        "or hf://owner/name on the Hugging Face Hub",
     )
     add("--prompt", default="", metavar="TEXT", help="the text to continue (default: none)")
     add("--tokens", type=int, default=200, metavar="N", help="how many to draw (default: 200)")

@@ -32,7 +32,8 @@ class LanguageModel:
         except InputError as error:
             raise InputError(f"{self.name}: the prompt has {error}") from None
         drawn = generate(self.decoder, ids or [self.tokenizer.start], tokens, **options)
-        return decode_lazily(self.tokenizer, takewhile(lambda id: id != self.tokenizer.end, drawn))
+        until_end = takewhile(lambda token: token not in self.tokenizer.ends, drawn)
+        return decode_lazily(self.tokenizer, until_end, after=ids)
 
     def score(self, tokens: TokenFile, span: range) -> float:
         """The loss in nats per token."""

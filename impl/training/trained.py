@@ -1,6 +1,5 @@
 """Opening and scoring trained models."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,12 @@ from backcheck.impl.checkpoint import Checkpoint, read_checkpoint
 from backcheck.impl.data.corpus import Corpus
 from backcheck.impl.data.image_sets import data_files, read_test_set, read_training_set
 from backcheck.impl.data.tokens import TokenFile
-from backcheck.impl.pretrained import load_gpt2
+from backcheck.impl.pretrained import load_pretrained
+from backcheck.impl.pretrained.sources import hub_name
 from backcheck.impl.tokenizer import CharTokenizer, tokenizer_from_json
 from backcheck.impl.training.classifier import Classifier
 from backcheck.impl.training.language_model import LanguageModel
 from backcheck.impl.training.outputs import check_outputs, write_result
-
-FILE_SUFFIXES = {".safetensors", ".ckpt", ".bin", ".pt", ".st"}
 
 
 def read_trained(path: str | Path, task: str | None = None) -> Checkpoint:
@@ -35,10 +33,10 @@ def load_classifier(path: str | Path) -> Classifier:
 
 
 def load_language_model(source: str | Path) -> LanguageModel:
-    """Open a checkpoint, a weights.bin, a GPT-2 folder, or GPT-2 by its "owner/name" on the Hub."""
+    """Open a checkpoint, a weights.bin, or a GPT-2 or Llama model in a folder or on the Hub."""
     path = Path(source)
-    if path.is_dir() or _is_hub_name(str(source)):
-        return LanguageModel(*load_gpt2(source), str(source))
+    if path.is_dir() or hub_name(source) is not None:
+        return LanguageModel(*load_pretrained(source), str(source))
     try:
         checkpoint = read_trained(path, "text")
     except InputError:
@@ -96,13 +94,3 @@ def _language_model(checkpoint: Checkpoint) -> LanguageModel:
     checkpoint.restore(decoder)
     tokenizer = tokenizer_from_json(checkpoint.metadata["tokenizer"])
     return LanguageModel(decoder, tokenizer, str(checkpoint.path))
-
-
-def _is_hub_name(source: str) -> bool:
-    """Of the form owner/name, unless its folder or its suffix shows it to be a mistyped path."""
-    path = Path(source)
-    return (
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII) is not None
-        and not path.parent.exists()
-        and path.suffix not in FILE_SUFFIXES
-    )

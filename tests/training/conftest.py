@@ -4,9 +4,11 @@ import gzip
 import json
 import signal
 import struct
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -25,6 +27,51 @@ GPT2_BLOCK = {
     "mlp.c_fc": (6, 24),
     "mlp.c_proj": (24, 6),
 }
+LLAMA_CONFIG = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "max_position_embeddings": 20,
+    "num_hidden_layers": 2,
+    "hidden_size": 16,
+    "intermediate_size": 10,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "rope_theta": 50,
+    "rms_norm_eps": 0.01,
+}
+LLAMA_BLOCK = {
+    "input_layernorm": 16,
+    "self_attn.q_proj": (16, 16),
+    "self_attn.k_proj": (8, 16),
+    "self_attn.v_proj": (8, 16),
+    "self_attn.o_proj": (16, 16),
+    "post_attention_layernorm": 16,
+    "mlp.gate_proj": (10, 16),
+    "mlp.up_proj": (10, 16),
+    "mlp.down_proj": (16, 10),
+}
+
+
+def _write_model(folder, weights, config):
+    Path(folder).mkdir(exist_ok=True)
+    save_file(weights, f"{folder}/model.safetensors")
+    Path(folder, "config.json").write_text(json.dumps(config))
+    Path(folder, "tokenizer.json").write_text(BpeTokenizer.train([""], 256).definition, "utf-8")
+
+
+def _write_llama(**config):
+    shapes = {"model.embed_tokens": (256, 16), "model.norm": 16, "lm_head": (256, 16)}
+    if config.get("tie_word_embeddings"):
+        del shapes["lm_head"]
+    for block in range(2):
+        shapes |= {f"model.layers.{block}.{name}": shape for name, shape in LLAMA_BLOCK.items()}
+    rng = np.random.default_rng(0)
+    weights = {
+        f"{name}.weight": rng.normal(0, 0.5, shape).astype(ml_dtypes.bfloat16)
+        for name, shape in shapes.items()
+    }
+    _write_model("llama", weights, LLAMA_CONFIG | config)
+    return {name: w.astype(np.float64) for name, w in weights.items()}
 
 
 def _write_gpt2(prefix="transformer.", **config):
@@ -35,10 +82,7 @@ def _write_gpt2(prefix="transformer.", **config):
             shapes |= {f"h.{block}.{name}.weight": shape, f"h.{block}.{name}.bias": shape[-1]}
     rng = np.random.default_rng(0)
     weights = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    Path("gpt2").mkdir()
-    save_file({prefix + name: w for name, w in weights.items()}, "gpt2/model.safetensors")
-    Path("gpt2/config.json").write_text(json.dumps(GPT2_CONFIG | config))
-    Path("gpt2/tokenizer.json").write_text(BpeTokenizer.train([""], 256).definition, "utf-8")
+    _write_model("gpt2", {prefix + name: w for name, w in weights.items()}, GPT2_CONFIG | config)
     return {name: w.astype(np.float64) for name, w in weights.items()}
 
 
@@ -92,6 +136,25 @@ def workspace(tmp_path, monkeypatch):
 def write_gpt2(workspace):
     """Write a tiny GPT-2 with random weights to gpt2/, and return those weights."""
     return _write_gpt2
+
+
+@pytest.fixture
+def write_llama(workspace):
+    """Write a tiny Llama with random bfloat16 weights to llama/, and return those weights."""
+    return _write_llama
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A stand-in for the Hub's client that serves gpt2/ and llama/. Lists what it was asked for."""
+    asked = []
+
+    def download(name, filename):
+        asked.append(name)
+        return f"{'llama' if 'Smol' in name else 'gpt2'}/{filename}"
+
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
+    return asked
 
 
 @pytest.fixture

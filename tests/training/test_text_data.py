@@ -1,14 +1,19 @@
 import sys
+import tomllib
 import unicodedata
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models
 
 from backcheck.impl import InputError
 from backcheck.impl.data import corpus
 from backcheck.impl.data.tokens import TokenFile, evaluation_sequences, training_sequences
+from backcheck.impl.extras import INSTALL
 from backcheck.impl.tokenizer import BpeTokenizer, CharTokenizer, decode_lazily, tokenizer_from_json
 
 seeded = settings(derandomize=True, max_examples=50, deadline=None, database=None)
@@ -67,10 +72,39 @@ def test_unknown_characters_are_named():
         CharTokenizer("ac").encode("abc数")
 
 
-def test_a_missing_extra_gives_its_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(InputError, match="pip install tokenizers"):
+@pytest.mark.parametrize("installed", [None, SimpleNamespace(__version__="1.0.1")])
+def test_a_missing_or_unusable_extra_gives_its_command(monkeypatch, installed):
+    monkeypatch.setitem(sys.modules, "tokenizers", installed)
+    with pytest.raises(InputError, match='pip install "tokenizers<1"'):
         BpeTokenizer.train(["text"], 256)
+
+
+def test_the_install_line_has_the_bound_of_the_extra():
+    root = Path(__file__).parents[2]
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    (requirement,) = (line for line in extras["bpe"] if line.startswith("tokenizers"))
+    assert f'pip install "tokenizers{requirement.rpartition(",")[2]}"' == INSTALL
+    assert INSTALL in (root / "docs/training.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        decoders.Metaspace(),
+        decoders.Sequence([decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1, 0)]),
+    ],
+    ids=["metaspace", "llama-2"],
+)
+def test_decoding_token_by_token_keeps_the_spaces(decoder):
+    pieces = ["▁the", "▁tide", "s", "▁", "▁turn"]
+    library = Tokenizer(models.WordLevel({piece: i for i, piece in enumerate(pieces)}, "▁"))
+    library.decoder = decoder
+    tokenizer = BpeTokenizer(library.to_str())
+    assert "".join(decode_lazily(tokenizer, range(5))) == "the tides  turn"
+    assert "".join(decode_lazily(tokenizer, [3, 0])) == " the"
+    assert list(decode_lazily(tokenizer, [1, 2], after=[0])) == [" tide", "s"]
 
 
 @pytest.mark.parametrize("vocab", [256, 257, 2**16 + 1])

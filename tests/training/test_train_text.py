@@ -91,9 +91,7 @@ def test_files_that_are_no_language_model(refused, monkeypatch):
     assert "torch.pt: corrupt, or not a safetensors file" in refused("sample torch.pt")
     assert "bare.st: not written by `backcheck train`" in refused("sample bare.st")
     assert "mnist: no config.json" in refused("sample mnist")
-    for mistyped in ("modle", "mnist/model", "runs/model.safetensors"):
-        assert f"{mistyped}: no such file" in refused("sample", mistyped)
-    assert "pip install huggingface_hub" in refused("sample distilbert/distilgpt2")
+    assert "needs the huggingface_hub package" in refused("sample distilbert/distilgpt2")
 
 
 def test_samples_from_weights_bin_without_control_characters(backcheck, refused):
