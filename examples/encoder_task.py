@@ -7,16 +7,18 @@ chance: LayerNorm subtracts each token's mean, and that mean is what the answer 
 """
 
 import sys
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from backcheck.impl import Accuracy, Adam, BCEWithLogits, Encoder, TrainStep, warmup_cosine
+from backcheck.impl import Accuracy, Adam, BCEWithLogits, Encoder, Layer, TrainStep, warmup_cosine
+from backcheck.impl.data import Batch
 
 LENGTH, WIDTH = 5, 8
 SAMPLES, BATCH_SIZE, STEPS = 500, 100, 2000
 
 
-def make_samples(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def make_samples(count: int, rng: np.random.Generator) -> Batch:
     x = rng.standard_normal((count, LENGTH, WIDTH), dtype=np.float32)
     return x, (x.sum(axis=(1, 2)) > 0).astype(np.float32)[:, None]
 
@@ -30,21 +32,27 @@ def make_encoder(rng: np.random.Generator) -> Encoder:
     return model
 
 
-def fresh_accuracy(seed: int, head_only: bool) -> float:
-    rng = np.random.default_rng(seed)
-    model = make_encoder(rng)
+def training_batches(rng: np.random.Generator) -> Iterator[Batch]:
     x, y = make_samples(SAMPLES, rng)
-
-    trained = model.layers["head"] if head_only else model
-    optimizer = Adam(trained.parameters(), beta2=0.99)
-    step = TrainStep(model, BCEWithLogits(), optimizer, max_norm=1.0)
-    for number in range(STEPS):
-        optimizer.lr = warmup_cosine(number, peak=0.01, warmup=20, total=STEPS)
+    for _ in range(STEPS):
         rows = rng.choice(SAMPLES, BATCH_SIZE, replace=False)
         # Order does not change a sum. Reordering each sample keeps it from being learnt by heart.
         reordered = rng.permuted(x[rows].reshape(BATCH_SIZE, -1), axis=1)
-        step(reordered.reshape(-1, LENGTH, WIDTH), y[rows])
+        yield reordered.reshape(-1, LENGTH, WIDTH), y[rows]
 
+
+def train(model: Encoder, trained_part: Layer, batches: Iterable[Batch]) -> None:
+    optimizer = Adam(trained_part.parameters(), beta2=0.99)
+    step = TrainStep(model, BCEWithLogits(), optimizer, max_norm=1.0)
+    for number, (x, y) in enumerate(batches):
+        optimizer.lr = warmup_cosine(number, peak=0.01, warmup=20, total=STEPS)
+        step(x, y)
+
+
+def fresh_accuracy(seed: int, head_only: bool) -> float:
+    rng = np.random.default_rng(seed)
+    model = make_encoder(rng)
+    train(model, model.layers["head"] if head_only else model, training_batches(rng))
     fresh_x, fresh_y = make_samples(10_000, rng)
     return Accuracy()(model.eval().forward(fresh_x), fresh_y)
 
