@@ -14,19 +14,19 @@ STATUS = Path("/proc/self/status")
 STEPS = 5
 
 
-def peak_megabytes(name: str, peer: str | None) -> float:
-    """How far the resident set grows from before the model is built. No peer means the engine."""
-    command = [sys.executable, "-m", __name__, name, *filter(None, [peer])]
+def peak_megabytes(name: str, side: str) -> float:
+    """How far the resident set grows from before the model is built, for "engine" or "torch"."""
+    command = [sys.executable, "-m", __name__, name, side]
     return float(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
 
 
-def _measure(name: str, peer: str | None = None) -> float:
+def _measure(name: str, side: str) -> float:
     # PyTorch imports many modules with its first optimizer. That is no part of a step.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
     workload = WORKLOADS[name]
     batches = workload.batches()
     before = _megabytes("VmRSS")
-    step = peer_step(workload, batches, peer) if peer else workload.step(batches)
+    step = peer_step(workload, batches) if side == "torch" else workload.step(batches)
     for _ in range(STEPS):
         step()
     return _megabytes("VmHWM") - before

@@ -1,6 +1,8 @@
-"""The same training step as a PyTorch user would write it: stock modules, fused attention."""
+"""The same models as a PyTorch user would write them: stock modules, fused attention."""
 
-from itertools import cycle
+from dataclasses import dataclass
+from itertools import cycle, product
+from typing import Literal
 
 import torch
 from torch import nn
@@ -8,6 +10,7 @@ from torch.nn import functional
 
 from backcheck import impl
 from backcheck.impl.step import Batch
+from benchmarks.timing import quickest
 from benchmarks.workloads import LEARNING_RATES, Step, Workload
 
 
@@ -17,6 +20,8 @@ class Residual(nn.Sequential):
 
 
 class SelfAttention(nn.Module):
+    cache: list[torch.Tensor] | None = None  # when decoding, the keys and values so far
+
     def __init__(self, layer: impl.MultiHeadAttention) -> None:
         super().__init__()
         self.heads, self.causal = layer.heads, layer.attention.causal
@@ -26,7 +31,11 @@ class SelfAttention(nn.Module):
         batch, length, width = x.shape
         parts = self.qkv(x).split(width, dim=2)
         q, k, v = (part.view(batch, length, self.heads, -1).transpose(1, 2) for part in parts)
-        y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        if self.cache:
+            k, v = torch.cat([self.cache[0], k], dim=2), torch.cat([self.cache[1], v], dim=2)
+        if self.cache is not None:
+            self.cache[:] = k, v
+        y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal and length > 1)
         return self.out(y.transpose(1, 2).reshape(batch, length, width))
 
 
@@ -94,21 +103,50 @@ def _counterpart(layer: impl.Layer) -> nn.Module:
     return plain[type(layer)]()
 
 
-def peer_step(workload: Workload, batches: list[Batch], peer: str) -> Step:
-    model = translate(workload.model())
-    fused = {"fused": True} if workload.optimizer == "Adam" and peer != "torch-eager" else {}
+@dataclass(frozen=True)
+class Setup:
+    """How PyTorch runs a step. The defaults are its own."""
+
+    update: Literal["default", "foreach", "fused"] = "default"
+    channels_last: bool = False
+    threads: int = torch.get_num_threads()
+    compiled: bool = False
+
+    def __str__(self) -> str:
+        layout = ", channels_last" if self.channels_last else ""
+        return f"{self.update} update, threads={self.threads}{layout}"
+
+
+def fastest_eager_setup(workload: Workload, batches: list[Batch]) -> Setup:
+    """The quickest in a short trial of every update, layout and thread count."""
+    most = Setup().threads
+    thread_counts = {1, most, *(2**power for power in range(most.bit_length()))}
+    layouts = (False, True) if batches[0][0].ndim == 4 else (False,)
+    updates = ("default", "foreach", "fused")
+    setups = [Setup(*choice) for choice in product(updates, layouts, sorted(thread_counts))]
+    return quickest({setup: peer_step(workload, batches, setup) for setup in setups})
+
+
+def peer_step(workload: Workload, batches: list[Batch], setup: Setup = Setup()) -> Step:
+    layout = torch.channels_last if setup.channels_last else torch.preserve_format
+    model = translate(workload.model()).to(memory_format=layout)
+    update = {} if setup.update == "default" else {setup.update: True}
     lr = LEARNING_RATES[workload.optimizer]
-    optimizer = getattr(torch.optim, workload.optimizer)(model.parameters(), lr, **fused)
-    stream = cycle([(torch.from_numpy(x), torch.from_numpy(y)) for x, y in batches])
+    optimizer = getattr(torch.optim, workload.optimizer)(model.parameters(), lr, **update)
+    stream = cycle(
+        [(torch.from_numpy(x).to(memory_format=layout), torch.from_numpy(y)) for x, y in batches]
+    )
 
     def forward(x: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if workload.loss is impl.BCEWithLogits:
             return functional.binary_cross_entropy_with_logits(model(x), targets)
         return functional.cross_entropy(model(x).flatten(0, -2), targets.flatten())
 
-    loss_of = torch.compile(forward, dynamic=False) if peer == "torch-compile" else forward
+    loss_of = torch.compile(forward, dynamic=False) if setup.compiled else forward
 
     def step() -> float:
+        if torch.get_num_threads() != setup.threads:
+            torch.set_num_threads(setup.threads)
         optimizer.zero_grad()
         loss = loss_of(*next(stream))
         loss.backward()
@@ -116,3 +154,16 @@ def peer_step(workload: Workload, batches: list[Batch], peer: str) -> Step:
         return loss.item()
 
     return step
+
+
+@torch.inference_mode()
+def greedy_tokens(decoder: nn.Module, prompt: list[int], count: int) -> list[int]:
+    """From a translated decoder without positions, with a key/value cache."""
+    for module in decoder.modules():
+        if isinstance(module, SelfAttention):
+            module.cache = []
+    tokens, unseen = [], prompt
+    for _ in range(count):
+        unseen = [int(decoder(torch.tensor([unseen]))[0, -1].argmax())]
+        tokens += unseen
+    return tokens

@@ -19,7 +19,7 @@ class Workload:
     build: Callable[..., impl.Layer]
     draw: Callable[[np.random.Generator], Batch]
     optimizer: str
-    target: float  # PyTorch eager's time over ours
+    target: float  # the time of torch-best over ours
     loss: type[impl.Loss] = impl.CrossEntropy
     distinct_batches: int = 32
 
@@ -62,12 +62,12 @@ def language_model(target: float, batch: int, **sizes: int) -> Workload:
 
 
 WORKLOADS = {
-    "decoder-reference": Workload(impl.Decoder, counting, "SGD", 3.0, distinct_batches=1),
+    "decoder-reference": Workload(impl.Decoder, counting, "SGD", 2.0, distinct_batches=1),
     "encoder-toy": Workload(
         impl.Encoder, signs_of_sums, "Adam", 2.0, impl.BCEWithLogits, distinct_batches=1
     ),
-    "mlp": Workload(impl.mlp, partial(images, (784,)), "Adam", 2.0),
-    "decoder-1m": language_model(1.25, batch=12, layers=4, width=128, heads=4, context=64),
-    "decoder-10m": language_model(1.05, batch=4, layers=6, width=384, heads=6, context=256),
-    "cnn": Workload(impl.cnn, partial(images, (1, 28, 28)), "Adam", 1.0),
+    "mlp": Workload(impl.mlp, partial(images, (784,)), "Adam", 1.5),
+    "decoder-1m": language_model(1.1, batch=12, layers=4, width=128, heads=4, context=64),
+    "decoder-10m": language_model(1.0, batch=4, layers=6, width=384, heads=6, context=256),
+    "cnn": Workload(impl.cnn, partial(images, (1, 28, 28)), "Adam", 0.8),
 }
