@@ -40,16 +40,13 @@ class TokenFile:
 
     def sequences(self, starts: Iterable[int], length: int) -> Batch:
         """(ids[B, length], targets[B, length]), where a target is the token after its id."""
-        # Only the window is mapped. A lasting map of the whole file would keep every page that
-        # it ever touched resident, so memory would grow with the corpus.
-        rows = np.array(
-            [
-                np.memmap(
-                    self._file, self._dtype, "r", start * self._dtype.itemsize, (length + 1,)
-                ).astype(np.int64)
-                for start in starts
-            ]
-        )
+        # Read, and not mapped: a map keeps every page that it ever touched resident, so memory
+        # would grow with the corpus.
+        stored = bytearray()
+        for start in starts:
+            self._file.seek(start * self._dtype.itemsize)
+            stored += self._file.read((length + 1) * self._dtype.itemsize)
+        rows = np.frombuffer(stored, self._dtype).reshape(-1, length + 1).astype(np.int64)
         return rows[:, :-1], rows[:, 1:]
 
 
