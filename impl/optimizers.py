@@ -12,6 +12,7 @@ import numpy as np
 
 from backcheck.impl.arrays import Array
 from backcheck.impl.parameter import Parameter, ParameterPack
+from backcheck.impl.speed.memory import keep_freed_memory
 from backcheck.impl.speed.vectors import cache_sized_pieces, flush_denormals
 from backcheck.impl.state import copy_state
 
@@ -31,6 +32,7 @@ class Optimizer(ABC):
         self.t = 0
         data = self.pack.flat().data
         self._moments = {name: np.zeros(data.shape, data.dtype) for name in moments}
+        keep_freed_memory()
 
     @abstractmethod
     def update(self, w: Array, g: Array, *moments: Array) -> None:

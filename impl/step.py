@@ -8,7 +8,6 @@ from backcheck.impl.layers.base import Layer
 from backcheck.impl.losses import Loss
 from backcheck.impl.optimizers import Optimizer, clip_grad_norm
 from backcheck.impl.speed.first_layer import skipping_dx_of_data
-from backcheck.impl.speed.memory import keep_freed_memory
 from backcheck.impl.speed.threads import BatchSplitter
 
 Batch = tuple[Array, Array]
@@ -38,7 +37,6 @@ class TrainStep:
         trained = set(optimizer.params)
         self._frozen = [param for param in model.parameters() if param not in trained]
         self._splitter = BatchSplitter(model, loss)
-        keep_freed_memory()
 
     def __call__(self, x: Array, targets: Array) -> float:
         return self.accumulate([(x, targets)])
