@@ -2,8 +2,8 @@
 
 from backcheck.common.errors import InputError
 from backcheck.impl.initializers import glorot, he
-from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, Softmax, Tanh
-from backcheck.impl.layers.attention import Attention, MultiHeadAttention
+from backcheck.impl.layers.activations import GELU, ReLU, Sigmoid, SiLU, Softmax, SwiGLU, Tanh
+from backcheck.impl.layers.attention import Attention
 from backcheck.impl.layers.base import Layer
 from backcheck.impl.layers.cache import KeyValueCache
 from backcheck.impl.layers.containers import Residual, Sequential
@@ -11,6 +11,7 @@ from backcheck.impl.layers.conv import Conv2D
 from backcheck.impl.layers.dropout import Dropout
 from backcheck.impl.layers.embedding import Embedding
 from backcheck.impl.layers.linear import Linear
+from backcheck.impl.layers.multi_head import MultiHeadAttention
 from backcheck.impl.layers.norms import BatchNorm, LayerNorm, RMSNorm
 from backcheck.impl.layers.pooling import AvgPool, Flatten, MaxPool, MeanPool
 from backcheck.impl.layers.positions import (
@@ -18,6 +19,7 @@ from backcheck.impl.layers.positions import (
     SinusoidalPositions,
     sinusoidal_positions,
 )
+from backcheck.impl.layers.rope import RoPE
 from backcheck.impl.losses import MAE, MSE, BCEWithLogits, CrossEntropy, Loss
 from backcheck.impl.lsuv import lsuv
 from backcheck.impl.metrics import Accuracy
@@ -65,10 +67,13 @@ __all__ = [
     "RMSNorm",
     "ReLU",
     "Residual",
+    "RoPE",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "SinusoidalPositions",
     "Softmax",
+    "SwiGLU",
     "Tanh",
     "TrainStep",
     "clip_grad_norm",

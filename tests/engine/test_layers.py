@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtr
 
 from backcheck import impl
 
@@ -20,6 +21,10 @@ LAYERS = {
     "sigmoid": (impl.Sigmoid, SEQUENCE),
     "gelu": (impl.GELU, SEQUENCE),
     "gelu-tanh": (lambda: impl.GELU("tanh"), SEQUENCE),
+    "silu": (impl.SiLU, SEQUENCE),
+    "swiglu": (impl.SwiGLU, SEQUENCE),
+    "rope": (impl.RoPE, SEQUENCE),
+    "rms-norm": (lambda: impl.RMSNorm(4), SEQUENCE),
     "softmax": (impl.Softmax, SEQUENCE),
     "layer-norm": (lambda: impl.LayerNorm(4), SEQUENCE),
     "layer-norm-tall": (lambda: impl.LayerNorm(4), TALL),
@@ -39,6 +44,7 @@ LAYERS = {
     "heads": (lambda: impl.MultiHeadAttention(4, 2, bias=True), SEQUENCE),
     "heads-tiny": (lambda: impl.MultiHeadAttention(4, 2, causal=True), TALL),
     "heads-blocked": (lambda: impl.MultiHeadAttention(4, 2, causal=True), (1, 150, 4)),
+    "heads-grouped": (lambda: impl.MultiHeadAttention(4, 2, kv_heads=1, rope_base=9), SEQUENCE),
     "residual": (lambda: impl.Residual(impl.LayerNorm(4), impl.Linear(4, 4)), SEQUENCE),
 }
 each_layer = pytest.mark.parametrize("name", LAYERS)
@@ -121,6 +127,14 @@ def test_extreme_inputs_stay_finite(name, scale, offset):
     assert np.isfinite(layer.backward(draw(y.shape))).all()
 
 
+def test_erf_gelu_in_float32_is_within_two_roundings_everywhere():
+    x = np.float32(np.r_[np.linspace(-45, 45, 200_001), -3e38, -1e-30, 1e-30, 3e38])
+    layer = impl.GELU()
+    error = np.abs(layer.forward(x) - x * ndtr(np.float64(x)))
+    assert (error <= 2 * np.finfo(np.float32).eps * np.abs(x)).all()
+    assert not layer.forward(x[x < -10]).any()
+
+
 def test_float64_input_does_not_upcast_a_float32_model():
     logits = impl.cnn(16).forward(draw((2, 1, 16, 16), np.float64))
     assert logits.dtype == np.float32
@@ -172,6 +186,10 @@ def test_embedding_sums_repeated_ids_of_a_narrow_type():
         (lambda: impl.GELU("fast"), "'erf' or 'tanh'"),
         (lambda: impl.Dropout(1.5), "between 0 and 1"),
         (lambda: impl.MultiHeadAttention(10, 4), "among 4 heads"),
+        (lambda: impl.MultiHeadAttention(8, 4, kv_heads=3), "among 3 key/value heads"),
+        (lambda: impl.Attention().forward(draw((1, 3, 2, 2)), *draw((2, 1, 2, 2, 2))), "share 2"),
+        (lambda: impl.RoPE().forward(draw((2, 3))), "even number"),
+        (lambda: impl.SwiGLU().forward(draw((2, 3))), "even number"),
         (lambda: impl.MaxPool(2, padding=2), "more than half"),
         (lambda: impl.Conv2D(1, 1, 3, stride=0), "bad window"),
         (lambda: impl.Conv2D(1, 1, 5).forward(draw((1, 1, 4, 9))), "does not fit"),

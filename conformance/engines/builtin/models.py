@@ -85,6 +85,7 @@ def stepper(
 
     def step(x: np.ndarray, targets: np.ndarray, tap: Tap | None = None) -> dict[str, Any]:
         if tap:
+            train.threads = 1  # each further thread has a copy of the model, which nobody taps
             listen(criterion, "backward", "loss.grad.x", tap)
             for name, layer in model.named_layers().items():
                 listen(layer, "forward", f"{name}.output", tap)
