@@ -26,6 +26,7 @@ from backcheck.oracle.lazy import evaluate
 
 LIMIT = 1 << 30  # bytes; beyond it, the entries that were used longest ago are removed
 CHECK_EVERY = 64 << 20  # bytes written between two looks at the size
+LARGEST_SHARE = 1 / 8  # of the limit; a larger entry would push out too many others
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -116,7 +117,7 @@ _unchecked = CHECK_EVERY
 def _store(path: Path, key: str, data: bytes) -> None:
     # A parallel run that reads half an entry finds the checksum wrong, and computes it too.
     global _unchecked
-    if len(data) > LIMIT / 8:  # it would push out everything else
+    if len(data) > LARGEST_SHARE * LIMIT:
         return
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.write_bytes(_checksum(key, data) + data)

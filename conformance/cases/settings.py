@@ -22,6 +22,7 @@ class Settings:
     vary: tuple[str, ...] = VARY
     path: Path | None = None  # of the backcheck.toml that says all this
     unread: tuple[Path, ...] = ()  # others that were found after it
+    searched: tuple[Path, ...] = ()  # the folders that were looked in, if none was found
 
     def declared(self, op: str) -> dict[str, Any]:
         return {**self.conventions, **self.by_operation.get(op, {})}
@@ -47,5 +48,7 @@ class Settings:
             if CONVENTIONS[name].loosens and choice != CONVENTIONS[name].default
         ]
         notes = [f"settings were read from {self.path}"] if self.path else []
+        if self.searched:
+            notes.append(f"no backcheck.toml was found in {' or '.join(map(str, self.searched))}")
         notes += [f"{path} was not read; name it with --config" for path in self.unread]
         return notes + [f"declared: {'; '.join(loosening)}"] * bool(loosening)

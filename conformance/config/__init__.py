@@ -43,7 +43,7 @@ def load(path: Path | None, *folders: Path) -> Settings:
     unread = [own for own in found[1:] if path is None and not own.samefile(found[0])]
     path = path or next(iter(found), None)
     if path is None:
-        return Settings()
+        return Settings(searched=tuple(dict.fromkeys(folders)))
     text = read_text(path, MAX_BYTES)
     try:
         settings = _settings(as_table("the file", tomllib.loads(text)), path.parent)

@@ -101,7 +101,10 @@ MISTAKES = {
             lambda c: c.right(x=c.x[..., 1:], weight=c.weight[:, 1:]),
         ),
         *(mistake for lr in LEARNING_RATES for mistake in updated_too_early(lr)),
-        backward("dx uses the transposed weight", x=lambda c: c.dy @ c.weight.T),
+        backward(
+            "dx takes the weight the wrong way round: a transpose is missing or is one too many",
+            x=lambda c: c.dy @ c.weight.T,
+        ),
         backward(
             "dx is built from the weight's gradient, not from the weight",
             x=lambda c: c.dy @ c.grad("weight"),

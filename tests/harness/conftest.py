@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from backcheck.cli import main
+from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.catalogue import CATALOGUE
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,11 +53,25 @@ def cli(capsys):
 def check(cli):
     """Checks an adapter that is given as source."""
 
-    def run(source, *words):
+    def run(source, *words, toml=None):
+        if toml is not None:
+            Path("backcheck.toml").write_text(textwrap.dedent(toml))
         Path("adapter.py").write_text("import numpy as np\n" + textwrap.dedent(source))
         return cli("check", "adapter.py", *words)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def trial():
+    """Of one listed case of the catalogue."""
+
+    def of(case_id, seed=0, **conventions):
+        op, _, name = case_id.partition("/")
+        case = next(own for own in CATALOGUE[op].cases if own.name == name)
+        return Trial(CATALOGUE[op], case, Settings(conventions), seed)
+
+    return of
 
 
 @pytest.fixture(scope="session")

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 
 from backcheck.audit import BEYOND, ITEMS
 from backcheck.common.errors import InputError
-from backcheck.conformance.engines.builtin import SETTINGS
+from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.reports import baseline
-from backcheck.conformance.runner import select
+from backcheck.conformance.runner import case_ids
 
 RIGHT = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
 WRONG = "def tanh(x): return x\n"
 PASS, FAIL = {"verdict": "pass"}, {"verdict": "fail"}
+BACKWARD = FAIL | {"tensor": "grad.x", "wrong": ["grad.x"]}
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,11 @@ PASS, FAIL = {"verdict": "pass"}, {"verdict": "fail"}
         (PASS, PASS | {"unchecked": ["backward"]}, "regressions"),
         (PASS | {"fault_caught": True}, PASS | {"fault_caught": False}, "regressions"),
         (FAIL, FAIL, "tolerated"),
+        (FAIL, BACKWARD, "tolerated"),
+        (BACKWARD, BACKWARD, "tolerated"),
+        (BACKWARD, FAIL | {"tensor": "output", "wrong": ["output", "grad.x"]}, "regressions"),
+        (BACKWARD, BACKWARD | {"wrong": ["grad.x", "grad.weight"]}, "regressions"),
+        (FAIL, {"verdict": "error"}, "regressions"),
         (FAIL, PASS, "fixed"),
     ],
 )
@@ -54,9 +60,27 @@ def test_the_gate_on_a_users_engine(check):
     assert check(WRONG, "--baseline", "old.json", "--json", "old.json").status == 2
 
 
+def test_a_baseline_of_the_first_release_still_gates(check):
+    """It has the listed cases alone, and none of the newer keys."""
+    cases = check(RIGHT + WRONG).cases
+    keys = ("id", "op", "verdict", "tensor", "unchecked")
+    old = [{key: case[key] for key in keys} for case in cases if not case["derived"]]
+    Path("old.json").write_text(json.dumps({"format": 1, "cases": old}))
+    assert check(RIGHT + WRONG, "--baseline", "old.json").status == 0
+    assert check(RIGHT + "def tanh(x): 1 / 0", "--baseline", "old.json").status == 1
+
+
+@pytest.mark.parametrize(
+    "source", ["", "def tanh(x): raise NotImplementedError", "def tanh(x): 1 / 0"]
+)
+def test_a_run_that_compares_nothing_never_passes(check, source):
+    check(source, "--json", "old.json")
+    assert check(source, "--baseline", "old.json").status != 0
+
+
 def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     stored = baseline.load(root / "reports/baseline.json")
-    assert [entry["id"] for entry in stored["cases"]] == [trial.id for trial in select(SETTINGS, 0)]
+    assert [entry["id"] for entry in stored["cases"]] == case_ids(BuiltinEngine(), SETTINGS, 0)[0]
     assert (
         [entry["number"] for entry in stored["items"]]
         == [item.key for item in ITEMS]
@@ -64,12 +88,13 @@ def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     )
     assert [entry["id"] for entry in stored["beyond"]] == [bug.key for bug in BEYOND]
     entries = [entry for section in baseline.SECTIONS for entry in stored[section]]
+    entries = [entry for entry in entries if entry.get("reason") != "unsound"]
     assert all(entry["verdict"] == "pass" and entry.get("fault_caught", True) for entry in entries)
 
 
 def test_an_edited_formula_turns_the_gate_red_with_its_item(root):
     for package in ("audit", "backcheck", "conformance", "impl", "oracle"):
-        shutil.copytree(root / package, package)
+        shutil.copytree(root / package, package, symlinks=True)
     source = Path("impl/losses.py")
     right = "np.sign(self.error) / self.error.size"
     assert right in source.read_text("utf-8")

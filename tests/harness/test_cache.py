@@ -1,14 +1,21 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from backcheck.conformance import cache
+from backcheck.conformance.cases.draws import normal
 from backcheck.conformance.cases.settings import Settings
-from backcheck.conformance.runner import select
+from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.forms import problem_of
+from backcheck.oracle.names import OUTPUT
+
+GELU = CATALOGUE["gelu"]
 
 
 @pytest.fixture
@@ -17,9 +24,18 @@ def folder(monkeypatch):
     return Path("cache")
 
 
-def truth(seed=0, **conventions):
-    (trial,) = select(Settings(conventions), seed, ["gelu/plain"])
-    return trial.reference.expected["output"].truth
+def truth(seed=0, operation=GELU, case=GELU.cases[0], **conventions):
+    return (
+        problem_of(Trial(operation, case, Settings(conventions), seed), True).expected[OUTPUT].truth
+    )
+
+
+def test_another_function_under_the_same_name_is_never_answered_with_a_stale_truth(folder):
+    drawn = [truth(case=replace(GELU.cases[0], draws={"x": normal(std)})) for std in (1, 2)]
+    computed = [truth(operation=replace(GELU, reference=lambda x, k=k: k * x)) for k in (1, 2)]
+    assert not np.array_equal(*drawn)
+    assert np.array_equal(2 * computed[0], computed[1])
+    assert len(list(folder.iterdir())) == 2  # what is not our own code is not kept
 
 
 def test_a_repeated_check_imports_nothing_heavy_even_when_it_fails(cli, edited):
@@ -44,7 +60,7 @@ def test_the_key_covers_seed_dtype_conventions_and_code(folder, monkeypatch):
 
 def test_the_fingerprint_reads_the_oracle_the_judge_and_the_torch_version(monkeypatch):
     before, read = cache.fingerprint.__wrapped__(), Path.read_bytes
-    for name in ("sequential_sums.py", "judge.py", "version.py"):
+    for name in ("loop_rounding.py", "measure.py", "version.py"):
         monkeypatch.setattr(
             Path, "read_bytes", lambda path, name=name: read(path) + b"#" * (path.name == name)
         )
@@ -72,6 +88,7 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(folder, monkeypatch):
     truth()
     (first,) = folder.iterdir()
     monkeypatch.setattr(cache, "CHECK_EVERY", 0)
+    monkeypatch.setattr(cache, "LARGEST_SHARE", 1)
     monkeypatch.setattr(cache, "LIMIT", 3.5 * first.stat().st_size)
     for seed in range(1, 8):
         for entry in folder.iterdir():

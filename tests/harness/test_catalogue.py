@@ -5,75 +5,72 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from backcheck.conformance import cache
 from backcheck.conformance.cases.conventions import CONVENTIONS
 from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.diagnosis.evidence import Evidence
+from backcheck.conformance.diagnosis.hypotheses import of_known_mistakes
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
-from backcheck.conformance.handover import to_engine
-from backcheck.conformance.judge import measure
-from backcheck.conformance.judge.examine import examine, judged, start_finding
-from backcheck.conformance.runner import check, select
+from backcheck.conformance.judge.examine import examine
+from backcheck.conformance.judge.measure import measure
+from backcheck.conformance.runner import check, listed_trials
 from backcheck.oracle.mistakes import MISTAKES, optimizers
 
 MODELS = [name for name, operation in CATALOGUE.items() if operation.form == "model"]
 
 
 def not_passed(results):
-    return [(f.id, f.first_wrong or f.message) for f in results.findings if f.verdict != "pass"]
+    judged = [own for own in results.findings if not (own.derived and own.reason == "unsound")]
+    assert len(judged) > 0.8 * len(results.findings)
+    return [(own.id, own.wrong or own.message) for own in judged if own.verdict != "pass"]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def observed(op, settings):
+    engine = BuiltinEngine()
+    first = Trial(CATALOGUE[op], CATALOGUE[op].cases[0], settings, 0)
+    return (examine(engine, trial) for trial in listed_trials(engine, first))
+
+
 @pytest.mark.parametrize("op", CATALOGUE)
-def test_the_built_in_engine_passes(op, dtype):
-    trials = select(SETTINGS.declaring({"dtype": dtype}), 0, [op])
-    assert not_passed(check(BuiltinEngine(dtype), trials)) == []
+def test_the_built_in_engine_passes_in_float64(op):
+    """The audit has it pass in float32."""
+    settings = replace(SETTINGS.declaring({"dtype": "float64"}), vary=("values",))
+    assert not_passed(check(BuiltinEngine(), settings, 0, [op])) == []
 
 
 def test_an_engine_that_rounds_differently_passes(root):
     with PythonEngine(root / "tests/support/looped_adapter.py", None, 120) as engine:
-        trials = [t for t in select(Settings(), 0) if t.operation.name in engine.signatures()]
-        assert len({trial.operation.name for trial in trials}) >= 38
-        assert not_passed(check(engine, trials)) == []
+        assert engine.signatures().keys() >= CATALOGUE.keys()
+        assert not_passed(check(engine, Settings())) == []
 
 
-@pytest.mark.parametrize("op", [*MISTAKES, *optimizers.MISTAKES])
-def test_every_known_mistake_fails_some_case(op):
-    if op == "residual":
-        pytest.skip("it exists only inside models, where the audit puts its bug back")
-    question = "hypotheses.optimizer" if op in optimizers.MISTAKES else "hypotheses.operation"
-    missed = {m.cause for m in MISTAKES.get(op, [])} | {
-        c for c, _ in optimizers.MISTAKES.get(op, [])
-    }
-    for trial in sorted(select(Settings(), 0, [op]), key=lambda t: start_finding(t).size)[:24]:
-        reference, options = trial.reference, trial.options | trial.formula(op)
-        names = [name for name in reference.expected if name != "step_count"]
-        for focus in [[name] for name in names] if trial.operation.form == "layer" else [names]:
-            given = (reference.arrays, options, trial.defaults(op), "float32", focus)
-            causes, predicted = cache.ask(question, op, *given)
-            for i, cause in enumerate(causes):
-                if any(
-                    not measure(n, predicted[f"{i} {n}"], reference.expected[n]).passed
-                    for n in focus
-                ):
-                    missed.discard(cause)
+@pytest.mark.parametrize("op", [*(op for op in MISTAKES if op != "residual"), *optimizers.MISTAKES])
+def test_every_known_mistake_fails_some_listed_case(op):
+    missed = {own.cause for own in MISTAKES.get(op, [])}
+    missed |= {cause for cause, _ in optimizers.MISTAKES.get(op, [])}
+    missed = {cause for cause in missed if "-1e4" not in cause}  # that takes a derived case
+    for seen in sorted(observed(op, Settings()), key=lambda own: own.finding.size):
+        names = [name for name in seen.got if name.of != "step_count"]
+        for name in names[: 1 if op in optimizers.MISTAKES else None] if missed else ():
+            evidence = Evidence.of(seen, name)
+            for known, tensors in of_known_mistakes(evidence.given, evidence.names, None):
+                if not all(measure(n, t, evidence.expected[n]).passed for n, t in tensors.items()):
+                    missed.discard(known.cause)
     assert missed == set()
 
 
 @pytest.mark.parametrize("op", MODELS)
 def test_a_relative_error_of_1e_4_in_any_one_gradient_is_caught(op):
-    engine, tried = BuiltinEngine(), 0
-    for trial in (trial for trial in select(SETTINGS, 0, [op]) if not trial.is_curve):
-        (reply,) = engine.run([to_engine(trial)])
-        for name, expected in trial.reference.expected.items():
-            if name.startswith("grad.") and np.abs(expected.truth).max() > 1e-12:
-                spoilt = replace(
-                    reply, tensors=reply.tensors | {name: reply.tensors[name] * (1 + 1e-4)}
-                )
-                assert judged(trial, start_finding(trial), [spoilt]).finding.tensor == name
-                tried += 1
-    assert tried >= 10
+    gradients = [
+        (name, got, seen.problem.expected[name])
+        for seen in observed(op, SETTINGS)
+        for name, got in seen.got.items()
+        if name.kind == "grad" and np.abs(seen.problem.expected[name].truth).max() > 1e-12
+    ]
+    assert len(gradients) >= 10
+    assert not [name for name, got, own in gradients if measure(name, got * 1.0001, own).passed]
 
 
 FORMULAS = [
@@ -81,14 +78,13 @@ FORMULAS = [
     for op, operation in CATALOGUE.items()
     for name in operation.conventions
     for choice in CONVENTIONS[name].choices[1:]
-    if not CONVENTIONS[name].default_of and name != "biases"
-    if (op, choice) not in [("flatten", "NHWC"), ("cross_entropy", "batch_mean")]  # the same
+    if not CONVENTIONS[name].default_of and name not in ("biases", "loss_dy", "eval_backward")
+    if (op, choice) != ("flatten", "NHWC")  # its layout and its formula cancel out
 ]
 
 
 @pytest.mark.parametrize(("op", "name", "choice"), FORMULAS)
 def test_each_convention_can_be_judged_and_is_not_pytorch(op, name, choice):
-    trials = select(Settings({name: choice}), 0, [op])
-    verdicts = {examine(BuiltinEngine(), trial).finding.verdict for trial in trials}
+    verdicts = {seen.finding.verdict for seen in observed(op, Settings({name: choice}))}
     assert "fail" in verdicts
     assert "error" not in verdicts

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,10 @@ from hypothesis import strategies as st
 
 from backcheck.common.errors import InputError
 from backcheck.conformance import config
+from backcheck.conformance.cache import spelled
 from backcheck.conformance.cases.conventions import CONVENTIONS, toml_line
-from backcheck.conformance.runner import select
-from backcheck.conformance.trainer.settings import DEFAULTS, trainer_trials
+from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.trainer.settings import DEFAULTS, trainer_operation
 
 LINEAR = "[sequential]\ninput = [2, 3]\nlayers = [{op = 'linear', weight = [4, 3]}"
 
@@ -37,6 +39,11 @@ def test_settings_as_people_type_them(text):
         ("reduction = 'summ'", "did you mean sum"),
         ("dtype = float64", "not valid TOML.*line 1"),
         ("norm_eps = nan", "must be a number"),
+        ("norm_eps = 1e30", "a wrong engine could pass"),
+        ("mse.mse_factor = 0", "a wrong engine could pass"),
+        ("max_input = 0", "a wrong engine could pass"),
+        (LINEAR + ", {op = 'rms_norm', weight = [4], eps = 1e30}]", "a wrong engine could pass"),
+        ("references = 'absent.py'", "no such file"),
         ("dtype = 'float64'".encode("utf-16"), "UTF-8"),
         ("[trainer]\nreduction = 'sum'", "above the first"),
         ("[trainer]\nstep = 3", "did you mean steps"),
@@ -76,7 +83,7 @@ def test_layers_that_do_not_fit_are_a_plain_error(check, more):
 
 def test_every_printed_line_reads_back():
     for name, convention in CONVENTIONS.items():
-        for choice in convention.choices:
+        for choice in (own for own in convention.choices if own != math.inf):
             assert load(toml_line(name, choice)).conventions == {name: choice}
 
 
@@ -116,6 +123,5 @@ def test_any_file_is_usable_or_refused(table, junk):
         loaded = load("\n".join(f"{key} = {value}" for key, value in table.items()).encode() + junk)
     except InputError:
         return
-    assert all(
-        trial.cache_key() for trial in [*trainer_trials(loaded, 0), *select(loaded, 0, ["mse"])]
-    )
+    operation, settings = trainer_operation(loaded)
+    assert spelled(Trial(operation, operation.cases[0], settings, 0).layers)

@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from backcheck.conformance.engines import manifest
 from backcheck.conformance.engines.base import Call, EngineError, Unsupported
+from backcheck.oracle.names import Name
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "-std=c99"), ("c++", "-xc++")])
@@ -70,7 +71,8 @@ def test_a_planted_bug_is_found_and_can_be_replayed(example, change, op, tensor,
     (line,) = [line for line in result.out.splitlines() if line.startswith("  debug: gdb --args ")]
     command = shlex.split(line)[3:]
     subprocess.run(command, check=True)
-    assert tensor in manifest.read_reply(Path(command[-1])).tensors
+    reply = manifest.read_reply(Path(command[-1]))
+    assert tensor in [*reply.tensors, *(f"changed.{name}" for name in reply.changed)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ int main(int argc, char **argv) {
 """
 
 
-def test_a_model_in_c_is_replayed_layer_by_layer(cli, compile_c):
+def test_a_model_in_c_is_judged_layer_by_layer(cli, compile_c):
     layers = "[{op = 'linear', weight = [2, 3]}, {op = 'tanh'}]"
     Path("backcheck.toml").write_text(
         f"[sequential]\ninput = [4, 3]\nloss = 'mse'\nlayers = {layers}"
@@ -202,7 +204,7 @@ def test_a_command_that_is_no_engine_never_passes(cli, command, status):
 def echoed(folder, tensor):
     """A reply that gives the request's input back."""
     manifest.write_request(
-        folder, Call("relu", "layer", tensor.dtype.name, {"x": tensor}, {}, {}, (), 0)
+        folder, Call("relu", "layer", tensor.dtype.name, {Name("input", "x"): tensor}, {}, {})
     )
     (folder / "in/x.bin").rename(folder / "out/x.bin")
     line = (folder / "request.txt").read_text().splitlines()[3]

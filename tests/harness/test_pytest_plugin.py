@@ -7,7 +7,7 @@ import pytest
 
 LIGHT = """
 import sys
-def test_light(): assert not {'numpy', 'torch', 'impl', 'conformance'} & sys.modules.keys()
+def test_light(): assert not {'numpy', 'torch', 'backcheck.conformance'} & sys.modules.keys()
 """
 
 
@@ -62,3 +62,41 @@ def test_an_unusable_adapter_is_a_collection_error(source, words):
     tests, out = run_pytest()
     assert list(tests.values()) == [["error"]]
     assert words in out
+
+
+def test_a_pass_with_nothing_compared_fails_and_one_of_forward_alone_is_said():
+    Path("adapter.py").write_text(
+        "def tanh(x): raise NotImplementedError\ndef relu(x): return x.clip(0)"
+    )
+    Path("backcheck.toml").write_text('pytest.adapter = "adapter.py"')
+    tests, out = run_pytest("-k", "plain or square")
+    assert tests == {
+        "relu/plain": [],
+        "relu/square": [],
+        "tanh/plain": ["failure"],
+        "tanh/square": ["skipped"],
+    }
+    assert "relu has cases that passed forward only" in out
+
+
+STOPS_THE_FIRST = """
+import pytest, signal
+def pytest_runtest_call(item):
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("too slow"))
+    signal.setitimer(signal.ITIMER_REAL, 0.05 * (item.name == "relu/plain"))
+"""
+
+
+def test_a_reply_belongs_to_its_case_after_a_test_was_stopped():
+    Path("adapter.py").write_text(
+        "import time\ndef relu(x):\n    time.sleep(0.2)\n    return x.clip(0)\ndef tanh(x): return x"
+    )
+    Path("conftest.py").write_text(STOPS_THE_FIRST)
+    Path("backcheck.toml").write_text('pytest.adapter = "adapter.py"')
+    tests, _ = run_pytest("-k", "plain or square")
+    assert tests == {
+        "relu/plain": ["failure"],
+        "relu/square": [],
+        "tanh/plain": ["failure"],
+        "tanh/square": ["failure"],
+    }

@@ -89,7 +89,7 @@ def test_what_is_left_out_is_unsupported_and_never_passed(check):
         ("def linear(x, weights, bias): pass", 1, "did you mean weight?"),
         (
             "def layer_norm(x, weight, bias, epsilon=1): raise NotImplementedError",
-            2,
+            1,
             "did you mean eps?",
         ),
         ("from numpy import tanh", 2, "NOTHING COMPARED"),
@@ -205,6 +205,27 @@ def test_a_users_module_may_have_one_of_our_names(name, file):
     assert subprocess.run(command, env=os.environ | {"PYTHONPATH": "."}).returncode == 0
 
 
+def test_a_process_that_the_adapter_starts_can_import_it(check):
+    source = """
+    import multiprocessing
+    def _positive(x): return np.maximum(x, 0)
+    def relu(x):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(_positive, (x,))
+    """
+    assert check(source, "--op=relu/plain").status == 0
+
+
+def test_it_runs_without_the_calls_that_only_posix_has():
+    code = """if True:
+        import os, signal, sys
+        del os.killpg, os.setsid, signal.SIGHUP, signal.SIGPIPE
+        from backcheck.cli import main
+        sys.exit(main(["init", "python"]) or main(["check", "adapter.py", "--op=relu/plain"]))
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_python_picks_the_interpreter(check):
     Path("my python").write_text(f'#!/bin/sh\nMINE=1 exec "{sys.executable}" "$@"\n')
     Path("my python").chmod(0o755)
@@ -212,7 +233,7 @@ def test_python_picks_the_interpreter(check):
     assert (check(source, "--python", "./my python").status, check(source).status) == (0, 2)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_process_and_no_report(stop):
     Path("adapter.py").write_text(
         "import os, pathlib, time\ndef relu(x):\n"
@@ -234,11 +255,11 @@ def test_an_interrupted_run_leaves_no_process_and_no_report(stop):
         command,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not Path("pid").exists() and run.poll() is None:
         time.sleep(0.05)
     run.send_signal(stop)
-    assert run.communicate()[1] == "backcheck: interrupted\n"
+    assert run.communicate()[1] == "backcheck: interrupted\n" * (stop != signal.SIGKILL)
     assert is_gone("pid")
     assert list(Path("out").iterdir()) == []

@@ -10,6 +10,7 @@ from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.engines.builtin import BuiltinEngine
+from backcheck.conformance.forms import problem_of
 from backcheck.conformance.judge.examine import examine
 
 SIZE = st.integers(3, 9)
@@ -20,7 +21,8 @@ LAYERS = [name for name, operation in CATALOGUE.items() if operation.form == "la
 def cases(draw, operation):
     axes = sorted({axis for signature in operation.arrays.values() for axis in signature.split()})
     values = {axis: draw(SIZE) for axis in axes}
-    values["lead"] = tuple(draw(st.lists(st.integers(1, 4), min_size=1, max_size=3)))
+    draws = {array: integers(values[axis]) for array, axis in operation.indices.items()}
+    lead = tuple(draw(st.lists(st.integers(1, 4), min_size=1, max_size=3)))
     values |= {"kh": draw(st.integers(1, 3)), "kw": draw(st.integers(1, 3)), "context": 9}
     options = {
         "kernel": st.integers(2, 3),
@@ -31,11 +33,13 @@ def cases(draw, operation):
         "training": st.booleans(),
     }
     values |= {name: draw(options[name]) for name in operation.options if name in options}
-    indices = {"embedding": ("ids", "V"), "cross_entropy": ("targets", "C")}
-    if operation.name in indices:
-        array, axis = indices[operation.name]
-        values[array] = integers(values[axis])
-    return Case("random", values)
+    return Case(
+        "random",
+        {n: v for n, v in values.items() if n not in operation.options},
+        {n: values[n] for n in operation.options if n in values},
+        draws,
+        lead,
+    )
 
 
 @pytest.mark.parametrize("op", LAYERS)
@@ -43,6 +47,6 @@ def cases(draw, operation):
 @given(data=st.data())
 def test_a_layer_on_random_shapes(op, data):
     trial = Trial(CATALOGUE[op], data.draw(cases(CATALOGUE[op])), Settings(), seed=0)
-    assume(not trial.reference.flaw)
+    assume(not problem_of(trial, True).flaw)
     finding = examine(BuiltinEngine(), trial).finding
-    assert finding.verdict == "pass", (finding.first_wrong, finding.output)
+    assert finding.verdict == "pass", (finding.wrong, finding.output)

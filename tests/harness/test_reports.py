@@ -69,6 +69,12 @@ def test_k_selects_one_item(root, word, number):
     assert re.findall(r"issue_(\d+)", out) == [number]
 
 
+def test_the_report_draws_the_wrong_elements_and_the_sizes_that_fail(check):
+    check("def tanh(x): return np.tanh(x) * (np.arange(x.shape[-1]) < 32)", "--out", "out")
+    assert "](check-failure-1.png)" in Path("out/check.md").read_text("utf-8")
+    assert Path("out/check-failure-1.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_an_engines_words_stay_text(check):
     source = f"""
     def relu(x): raise ValueError("{HOSTILE}")
@@ -101,6 +107,8 @@ def test_colour_on_a_terminal_respects_no_color(environment, coloured):
         (["check", "--op", "layernorm"], "did you mean layer_norm?"),
         (["check", "--json", "."], "a folder"),
         (["check", "--json", "file"], "not overwritten"),
+        (["check", "--json", "mine.json"], "not overwritten"),
+        (["check", "--out", "."], "not overwritten"),
         (["check", "file"], "use --exec"),
         (["check", "--config", "absent.toml"], "no such file"),
         (["check", "--python", "python"], "no adapter"),
@@ -111,7 +119,8 @@ def test_colour_on_a_terminal_respects_no_color(environment, coloured):
     ],
 )
 def test_bad_usage_is_one_line_and_status_2(cli, words, message):
-    Path("file").write_text("mine")
+    for name in ("file", "check.md", "mine.json"):
+        Path(name).write_text("mine" if name == "file" else '{"mine": 1}')
     result = cli(*words)
     assert (result.status, result.err.count("\n"), Path("file").read_text()) == (2, 1, "mine")
     assert message in result.err

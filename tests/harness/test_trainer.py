@@ -88,6 +88,47 @@ def test_gradients_and_final_weights_are_judged_by_tensor(numpy_trainer):
     assert [(case["tensor"][:7], case["cause"]) for case in result.bad] == [("step50.", None)] * 3
 
 
+@pytest.mark.parametrize("words", ["--save model.bin", "--save={}/model.bin", "--into runs/"])
+def test_a_file_that_the_command_names_is_never_written(cli, words):
+    Path("runs").mkdir()
+    mine = [Path("model.bin"), Path("runs/model.bin")]
+    for path in mine:
+        path.write_text("mine")
+    Path("train.py").write_text(
+        "import sys, pathlib\n"
+        "path = pathlib.Path(sys.argv[-1].rpartition('=')[2])\n"
+        "path = path / 'model.bin' if path.is_dir() else path\n"
+        "print('it held', path.read_text())\n"
+        "path.write_text('lost')"
+    )
+    result = cli("trainer", f"{PYTHON} train.py {words.format(shlex.quote(str(Path.cwd())))}")
+    assert "it held mine" in result.out
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
+def test_export_replaces_only_its_own_files(cli):
+    assert [cli("export", "run", "--seed", seed).status for seed in (0, 1)] == [0, 0]
+    Path("run/weights.bin").write_text("mine")
+    assert (cli("export", "run").status, Path("run/weights.bin").read_text()) == (2, "mine")
+
+
+def test_it_says_what_it_read_and_names_a_dropped_decay(numpy_trainer):
+    sizes = {"vocab": 20, "width": 8, "heads": 1, "activation": "gelu"}
+    lines = [
+        f"{k} = {v!r}"
+        for k, v in (sizes | {"blocks": 1, "optimizer": "adamw", "weight_decay": 0.1}).items()
+    ]
+    Path("backcheck.toml").write_text("\n".join(["[trainer]", *lines]))
+    model = f"impl.Decoder(impl.DecoderConfig(layers=1, hidden=32, **{sizes}))"
+    result = numpy_trainer(
+        ("impl.Decoder(), impl.Decoder()", f"{model}, {model}"),
+        ("impl.SGD(model.parameters(), lr=0.01)", "impl.Adam(model.parameters(), lr=0.01)"),
+    )
+    assert result.bad[0]["cause"] == "the weight decay is dropped"
+    assert "judged from cpp_losses.txt, final_weights.bin, grads.bin" in result.out
+    assert "scale of each gradient" not in result.out
+
+
 def test_sizes_options_tokens_and_files_are_settings(numpy_trainer):
     options = {
         "vocab": 9,
@@ -152,6 +193,10 @@ def read(text):
         "Step,Loss\n0,5.5\n1,0.25",
         "step 1: loss=5.5\nSTEP 2: LOSS=0.25",
         "[5.5, 0.25]",
+        "step,loss,lr,grad norm\n0,5.5,0.01,3\n1,0.25,0.01,2",
+        "# iter  val_loss  train_loss\n0 9 5.5\n10 8 0.25",
+        "step 0 | loss 5.5 | lr 1e-2\nstep 1 | loss 0.25 | lr 1e-2",
+        '{"step": 0, "loss": 5.5, "ms": 3}\n{"step": 1, "loss": 0.25, "ms": 4}',
     ],
 )
 def test_losses_as_programs_write_them(text):
@@ -165,10 +210,11 @@ def test_losses_as_programs_write_them(text):
         ("5.5\noops", "line 2"),
         ("0 5.5\n5 5.1", "2 numbers"),
         ("", "no losses"),
+        ("a_loss,b_loss\n1,2\n3,4", "call the one to judge"),
         ("5.5".encode("utf-16"), "UTF-8"),
         ("1\n" * 600_000, "limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_unclear_losses_are_refused_with_the_cause(text, words):
     with pytest.raises(InputError, match=words):
