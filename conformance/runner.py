@@ -17,6 +17,7 @@ from backcheck.conformance.judge.admission import applies, turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
 from backcheck.conformance.judge.examine import Observation, examine, known_wrong
 from backcheck.conformance.judge.results import Failure, Finding, Results
+from backcheck.conformance.judge.truncation import with_truncation_noted
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
 
@@ -69,7 +70,7 @@ def check(
         )
         observations = _examined(engine, trials, signature)
         if signature and is_whole:
-            observations = with_pass_confirmed(observations)
+            observations = with_truncation_noted(with_pass_confirmed(observations))
         findings += [own.finding for own in observations]
         if signature and any(own.finding.bad for own in observations):
             failures += diagnose(engine, observations, signature, suspected)

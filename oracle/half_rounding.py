@@ -13,6 +13,7 @@ from torch import Tensor
 
 from backcheck.oracle.budget import SAFETY
 from backcheck.oracle.evaluate import HALF_TYPES
+from backcheck.oracle.loop_rounding import SOFTMAXES
 from backcheck.oracle.operators import (
     DECOMPOSITIONS,
     FUNCTIONS,
@@ -59,6 +60,8 @@ class HalfRounding(OperatorMode):
         name = name_of(func)
         if func is aten._softmax_backward_data.default:
             return self.spelled_out(func, self.softmax_backward, args, kwargs)
+        if func in SOFTMAXES and args[0].dtype == torch.float32:
+            args = [self.with_ties(args[0]), *args[1:]]
         if func in DECOMPOSITIONS and has_floats(args[0]) and not name.startswith("gelu"):
             return self.spelled_out(func, DECOMPOSITIONS[func], args, kwargs)
         if func in PRODUCTS:  # tensor cores take their factors in the half type
@@ -90,6 +93,11 @@ class HalfRounding(OperatorMode):
         size = x.abs().nan_to_num(0, 0, 0)
         step = torch.maximum(self.eps * size, (2 * size).clamp(max=self.eps * self.tiny))
         return x + step * self.uniform(x)
+
+    def with_ties(self, scores: Tensor) -> Tensor:
+        """Rounding makes large scores equal, which noise never does, and softmax then splits."""
+        held = scores.to(getattr(torch, self.precision.coarsest)).float()
+        return torch.where((self.eps * scores.abs() > 1) & held.isfinite(), held, scores)
 
     def constant(self, value: float) -> float:
         held = torch.tensor(value, dtype=torch.float64).to(getattr(torch, self.precision.coarsest))

@@ -8,6 +8,7 @@ __all__ = [
     "edits",
     "evaluate",
     "expect",
+    "half_mistakes",
     "mistakes",
     "models",
     "operators",
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
     import torch
     import torch.nn.functional as F
 
-    from backcheck.oracle import edits, evaluate, expect, mistakes, models, operators, optimizers
+    from backcheck.oracle import edits, evaluate, expect, half_mistakes, mistakes, models, operators, optimizers
 else:
     torch, F = ImportedOnUse("torch"), ImportedOnUse("torch.nn.functional")
-    edits, evaluate, expect, mistakes, models, operators, optimizers = (
+    edits, evaluate, expect, half_mistakes, mistakes, models, operators, optimizers = (
         ImportedOnUse(f"backcheck.oracle.{name}") for name in __all__[1:-1]
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from backcheck.conformance.cases.changes import LAYOUTS, MEMORY
-from backcheck.conformance.diagnosis import changes, consistency, grouping, layers, when, where
+from backcheck.conformance.diagnosis import changes, consistency, grouping, half, layers, when, where
 from backcheck.conformance.diagnosis.causes import Cause, cause_of, rank_of
 from backcheck.conformance.diagnosis.evidence import Evidence
 from backcheck.conformance.diagnosis.lab import Lab, Symptom, failure_of, shows, symptom_of
@@ -152,7 +152,7 @@ def _explained(
 
     smallest = lab.with_full_budgets(shrunk(lab, start, symptom))
     smallest = smallest if shows(smallest, symptom) else lab.with_full_budgets(start)
-    cause, witnesses = _cause(lab, group, name, symptom)
+    cause, witnesses = half.cause_of(lab, group, name) or _cause(lab, group, name, symptom)
     failure = failure_of(group, smallest, cause=cause.words if cause else None)
     if cause:
         others = (own for own in group if own.finding.id not in witnesses)

@@ -1,45 +1,37 @@
-"""Tells more rounding from a wrong formula, and finds the tightest declaration that accepts it.
+"""Finds the tightest declaration that accepts an engine which only rounds more than usual."""
 
-Move the inputs by a few percent. The error of a wrong formula stays much the same, while rounding
-errors are drawn anew.
-"""
-
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from backcheck.conformance.cases.changes import Change
+from backcheck.conformance.diagnosis import half
 from backcheck.conformance.diagnosis.lab import Lab, failure_of
+from backcheck.conformance.diagnosis.randomness import LARGE_MOVE, has_random_errors
 from backcheck.conformance.judge.examine import Observation
-from backcheck.conformance.judge.measure import relative_error
+from backcheck.conformance.judge.measure import measure, relative_error
 from backcheck.conformance.judge.results import Failure
-from backcheck.oracle.budget import error_of, finite, rms
+from backcheck.oracle.precision import HALF, Precision
 
 COARSEST = 0.05  # no rounding of ordinary values gives a larger relative error
-SMALL_MOVE, LARGE_MOVE = 0.03, 0.3  # the error of an approximate exp takes the larger to change
-SAME_ERROR = 0.45  # a correlation from which the error is the formula's
-ENOUGH_ERRORS, MOST_DRAWS = 100, 24
 FACTORS = (2, 3, 5, 10, 20, 30, 50, 100)
+LARGEST_HALF_FACTOR = 10
 FUNCTION_ERRORS = (3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 
 
 def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
+    precision = lab.trial.precision
     ordinary = [
         own for own in lab.failing if not own.finding.extreme and not own.trial.case.promise
     ]
-    if not ordinary or (
-        lab.trial.precision.storage != "float32" and lab.trial.precision.storage != "float64"
-    ):
-        return None
-    if any(own.cause or any(measure.problem for measure in own.finding.wrong) for own in ordinary):
+    if any(own.cause or any(wrong.problem for wrong in own.finding.wrong) for own in ordinary):
         return None
     errors = [
-        relative_error(own.got[measure.name], own.problem.expected[measure.name])
+        relative_error(own.got[wrong.name], own.problem.expected[wrong.name])
         for own in ordinary
-        for measure in own.finding.wrong
-        if not own.problem.expected[measure.name].is_zero(lab.trial.precision)
+        for wrong in own.finding.wrong
+        if not own.problem.expected[wrong.name].is_zero(precision)
     ]
     if not errors or not np.median(errors) < COARSEST or not np.isfinite(errors).all():
         return None
@@ -47,12 +39,14 @@ def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
     samples = list(
         {id(own): own for own in (by_share[-1], by_share[len(by_share) // 2], by_share[0])}.values()
     )
-    is_random = all(_correlation(lab, own, SMALL_MOVE) < SAME_ERROR for own in samples)
-    if not (is_random or all(_correlation(lab, own, LARGE_MOVE) < SAME_ERROR for own in samples)):
+    if precision.storage in HALF and _is_a_bug_in_half(lab, ordinary, samples[0]):
+        return None
+    is_random = has_random_errors(lab, samples)
+    if not (is_random or has_random_errors(lab, samples, LARGE_MOVE)):
         return None
 
     share = max(lab.with_full_budgets(own).finding.share or 0 for own in by_share[-8:])
-    for choices in _declarations(share, is_random):
+    for choices in _declarations(precision, share, is_random):
         if Lab(lab.engine, samples).declaring(choices).failing:
             continue
         declared = lab.declaring(choices)
@@ -71,46 +65,27 @@ def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
     return None
 
 
-def _declarations(share: float, is_random: bool) -> Iterator[dict[str, Any]]:
+def _is_a_bug_in_half(lab: Lab, failing: Sequence[Observation], worst: Observation) -> bool:
+    """A slope can fail while it is still smaller than the noise, whose errors then look random."""
+    name = worst.finding.wrong[0].name
+    but_for_the_slope = replace(worst.problem.expected[name], slope_budget=np.inf)
+    if measure(name, worst.got[name], but_for_the_slope).passed:
+        return True
+    return half.cause_of(lab, failing, name) is not None
+
+
+def _declarations(precision: Precision, share: float, is_random: bool) -> Iterator[dict[str, Any]]:
     """From the tightest up. A factor keeps half as much again in hand, for other seeds."""
     factors = [factor for factor in FACTORS if factor >= 1.5 * share] if is_random else []
+    if precision.storage in HALF:
+        if is_random and precision.inner not in HALF:
+            yield {"intermediates": precision.storage}
+        declared = (factor * precision.budget_factor for factor in factors)
+        yield from ({"budget_factor": own} for own in declared if own <= LARGEST_HALF_FACTOR)
+        return
     yield from ({"budget_factor": factor} for factor in factors[:1] if factor <= 30)
     yield from ({"function_error": error} for error in FUNCTION_ERRORS[: 4 if is_random else None])
     if is_random:
         yield from ({"budget_factor": factor} for factor in factors)
         yield {"products": "tf32"}
         yield from ({"intermediates": dtype} for dtype in ("float32", "float16", "bfloat16"))
-
-
-def _correlation(lab: Lab, observation: Observation, move: float) -> float:
-    """Of its errors on nearby inputs. NaN where that cannot be told."""
-    name, case = observation.finding.wrong[0].name, observation.trial.case
-    if case.change:  # what it takes to fail may be lost with the change
-        case = case.derived(change=None)
-    pairs = []
-    for number in range(MOST_DRAWS):
-        runs = [
-            lab.run(case, change=own, draw_number=number)
-            for own in (None, Change("moved", amount=move))
-        ]
-        if not all(run and name in run.got and run.finding.measure(name) for run in runs):
-            break
-        errors = [
-            finite(error_of(run.got[name], run.problem.expected[name].truth)).ravel()
-            for run in runs
-            if run
-        ]
-        if max(run.finding.measure(name).share for run in runs if run) > 0.3:  # type: ignore[union-attr]
-            pairs.append(np.stack(errors) / (rms(np.stack(errors)) or 1))
-        if sum(pair.shape[1] for pair in pairs) >= ENOUGH_ERRORS:
-            break
-    if sum(pair.shape[1] for pair in pairs) < MOST_DRAWS / 2:
-        return math.nan
-    before, after = np.concatenate(pairs, axis=1)
-    # An error that sits in a few elements is a bug that comes and goes, and no rounding.
-    is_spread = np.mean(np.abs(before) > 0.1 * rms(before)) > 0.15
-    return (
-        float(abs(np.mean(before * after)) / (rms(before) * rms(after) or 1))
-        if is_spread
-        else math.nan
-    )
