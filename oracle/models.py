@@ -14,7 +14,7 @@ from backcheck.oracle.evaluate import Computation, plain_pytorch, taking_known, 
 from backcheck.oracle.loop_rounding import LoopRounding
 from backcheck.oracle.names import LOSS, Name, Shape, Tensors
 from backcheck.oracle.optimizers import build_optimizer
-from backcheck.oracle.precision import in_dtype, is_float
+from backcheck.oracle.precision import HALF, in_dtype, is_float
 from backcheck.oracle.taps import Taps
 
 Function = Callable[..., Any]
@@ -88,20 +88,29 @@ class Network:
     ) -> Iterator[tuple[float, dict[str, Tensor]]]:
         """Endless steps on one batch: the loss before each update and the weights after it.
 
-        With `rng`, the loss is summed as a loop would.
+        With `rng`, the loss is summed as a loop would. A half type means mixed precision: the
+        layers get rounded copies of float32 weights, and the loss and the update are in float32.
         """
-        given = {name: to_torch(in_dtype(array, dtype)).clone() for name, array in arrays.items()}
+        master = "float32" if dtype in HALF else dtype
+        given = {name: to_torch(in_dtype(array, master)).clone() for name, array in arrays.items()}
+
+        def held(tensor: Tensor) -> Tensor:
+            return tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
+
+        def through(layers: Sequence[Node], x: Tensor) -> Tensor:
+            return self.forward(layers, {n: held(t) for n, t in given.items()}, held(x), None)
+
         params = {name.of: tensor for name, tensor in given.items() if name.kind == "param"}
         moving = [param.requires_grad_() for name, param in params.items() if name not in frozen]
         update = build_optimizer(moving, **optimizer)
         x, layers = given[X], list(self.layers)
         while frozen and set(parameter_shapes(layers[:1])) <= set(frozen):
-            x = self.forward([layers.pop(0)], given, x, None)  # the same at every step
+            x = through([layers.pop(0)], x)  # the same at every step
         while True:
             for name in params.keys() - set(uncleared):
                 params[name].grad = None
             with plain_pytorch():
-                y = self.forward(layers, given, x, None)
+                y = through(layers, x).to(getattr(torch, master))
                 with LoopRounding(rng) if rng else nullcontext():
                     loss = self.loss_of(y, given[TARGETS])
                 loss.backward()

@@ -11,6 +11,7 @@ import numpy as np
 from backcheck.common.errors import InputError
 from backcheck.common.text_files import read_text
 from backcheck.conformance.engines.base import Call, EngineError, Reply, Signature, Unsupported
+from backcheck.oracle.names import Name
 from backcheck.oracle.precision import dtype_named, is_float
 
 VERSION = "backcheck 1"
@@ -42,7 +43,13 @@ def _request_lines(call: Call, folder: Path) -> Iterator[str]:
             (folder / "in" / f"{name}.bin").write_bytes(array.astype(_stored(dtype)).tobytes())
             yield " ".join(["input", str(name), dtype, *map(str, array.shape)])
     for name, shape in call.shapes.items():
-        yield " ".join(["output", str(name), call.dtype, *map(str, shape)])
+        yield " ".join(["output", str(name), _output_dtype(call, name), *map(str, shape)])
+
+
+def _output_dtype(call: Call, name: Name) -> str:
+    """Training in mixed precision keeps its weights, and so their gradients, in float32."""
+    weights = call.arrays.get(Name("param", name.of)) if name.kind in ("grad", "weights") else None
+    return call.dtype if weights is None else weights.dtype.name
 
 
 def _stored(dtype: str) -> np.dtype:

@@ -22,10 +22,13 @@ from backcheck.conformance.forms.network import draw_model, network_of, training
 from backcheck.oracle.budget import SAFETY, TINY, Expected, within_noise
 from backcheck.oracle.lazy import expect, models, operators
 from backcheck.oracle.names import LOSS, Name, Tensors, of_kind
+from backcheck.oracle.precision import Precision, epsilon, in_dtype
 
 PAIRS = 3  # of perturbed runs
 PERTURBATION = 8  # in machine epsilons: a relative 2⁻²⁰ in float32
 KINK_MARGIN = 32  # in machine epsilons too
+HALF_PERTURBATION = 0.25  # just enough for the weights to round differently
+HALF_SAFETY = 4  # in place of SAFETY: the runs already round at every step that an engine could
 SEARCH_WORK = 2e9  # spent at most on looking for a draw that stays clear of kinks
 
 
@@ -39,16 +42,22 @@ class CurveForm(ModelForm):
         network, keywords, steps = network_of(trial), training_of(trial), trial.case.steps
         rng, problem = _clearest_draw(trial)
         truth = run_curve(network, problem.inputs, "float64", steps, **keywords)
-        runs = [
-            run_curve(network, moved, trial.precision.storage, steps, rng=rng, **own)
-            for moved, own in _perturbed(problem.inputs, keywords, trial.precision.eps, rng)
-        ]
+        precision = trial.precision
+        starts = list(_perturbed(problem.inputs, keywords, precision, rng))
+        dtype = precision.half or precision.storage
+        runs = [run_curve(network, moved, dtype, steps, rng=rng, **own) for moved, own in starts]
         expected = {LOSS: _loss_budget(trial, truth[LOSS], [run[LOSS] for run in runs])}
         if trial.case.batch and trial.case.batch.first_gradients:
-            first = one_step(trial, problem.inputs, rng)
+            held = {name: in_dtype(a, precision.storage) for name, a in problem.inputs.items()}
+            first = one_step(trial, held, rng)
             expected |= {name: own for name, own in first.items() if name.kind == "grad"}
         for name, weights in of_kind(truth, "weights").items():
-            expected[name] = within_noise(weights, [run[name] for run in runs], trial.precision)
+            ends = [run[name] for run in runs]
+            if precision.half:  # the move of a run's first weights could hide the whole update
+                param = Name("param", name.of)
+                moves = (start[param] - problem.inputs[param] for start, _ in starts)
+                ends = [end - move for end, move in zip(ends, moves, strict=True)]
+            expected[name] = _weights_budget(weights, ends, precision)
         expected = {name: replace(own, optional=name != LOSS) for name, own in expected.items()}
         return replace(problem, expected=expected, flaw=_flaw(expected[LOSS]))
 
@@ -85,7 +94,8 @@ def _clearest_draw(trial: Trial) -> tuple[np.random.Generator, Problem]:
         expect.truth_of(
             network_of(trial).computation(problem.inputs), problem.inputs, trial.precision
         )
-    if training_of(trial)["frozen"] or not trace.branches or trace.work * steps > SEARCH_WORK:
+    is_hopeless = trial.precision.half or trace.work * steps > SEARCH_WORK
+    if training_of(trial)["frozen"] or not trace.branches or is_hopeless:
         return rng, problem
     draws = []
     for number in range(ATTEMPTS):
@@ -122,21 +132,32 @@ def _opposite(arrays: Tensors, share: float, rng: np.random.Generator) -> list[T
 
 
 def _perturbed(
-    arrays: Tensors, keywords: dict[str, Any], eps: float, rng: np.random.Generator
+    arrays: Tensors, keywords: dict[str, Any], precision: Precision, rng: np.random.Generator
 ) -> Iterator[tuple[Tensors, dict[str, Any]]]:
-    optimizer = keywords["optimizer"]
+    optimizer, eps = keywords["optimizer"], epsilon("float32") if precision.half else precision.eps
+    share = HALF_PERTURBATION * precision.eps if precision.half else PERTURBATION * eps
     # Rounding β₂ moves each of Adam's steps by up to ε / (1 - β₂), all in the same direction.
     drift = eps / (1 - optimizer["beta2"]) / SAFETY if "beta2" in optimizer else 0
     for _ in range(PAIRS):
-        for sign, moved in zip((1, -1), _opposite(arrays, PERTURBATION * eps, rng), strict=True):
+        for sign, moved in zip((1, -1), _opposite(arrays, share, rng), strict=True):
             rate = optimizer["lr"] * (1 + sign * drift)
             yield moved, keywords | {"optimizer": optimizer | {"lr": rate}}
 
 
+def _weights_budget(weights: np.ndarray, runs: list[np.ndarray], precision: Precision) -> Expected:
+    if not precision.half:
+        return within_noise(weights, runs, precision)
+    in_float32 = Precision(budget_factor=precision.budget_factor * HALF_SAFETY / SAFETY)
+    return within_noise(weights, runs, in_float32)
+
+
 def _loss_budget(trial: Trial, losses: np.ndarray, runs: list[np.ndarray]) -> Expected:
-    stray = np.abs(np.array(runs) - losses).max(axis=0)
-    noise = np.maximum.accumulate(np.maximum(stray, trial.precision.eps * np.abs(losses)))
-    return Expected(losses, SAFETY * (noise + TINY)).times(trial.precision.budget_factor)
+    stray, last_place = np.abs(np.array(runs) - losses).max(axis=0), trial.precision.eps * abs(losses)
+    if trial.precision.half:  # the runs keep the loss in float32, which an engine need not do
+        budget = HALF_SAFETY * np.maximum.accumulate(stray + TINY) + last_place
+    else:
+        budget = SAFETY * (np.maximum.accumulate(np.maximum(stray, last_place)) + TINY)
+    return Expected(losses, budget).times(trial.precision.budget_factor)
 
 
 def _flaw(loss: Expected) -> str | None:

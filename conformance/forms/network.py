@@ -17,7 +17,7 @@ from backcheck.conformance.forms.call import REFUSALS
 from backcheck.oracle.architectures import Node, parameter_shapes
 from backcheck.oracle.lazy import models
 from backcheck.oracle.names import Name
-from backcheck.oracle.precision import in_dtype
+from backcheck.oracle.precision import HALF, in_dtype
 from backcheck.oracle.weights import draw_weights
 
 X, TARGETS = Name("input", "x"), Name("input", "targets")
@@ -92,10 +92,11 @@ def draw_model(trial: Trial, rng: np.random.Generator) -> Problem:
     elif targets is None:
         binary = trial.options["loss"] == "bce_with_logits"
         targets = rng.integers(2, size=shape) * 1.0 if binary else rng.normal(size=shape)
-    arrays = {
-        n: in_dtype(a, trial.precision.storage)
-        for n, a in {X: x, TARGETS: targets, **params}.items()
-    }
+    storage = trial.precision.storage
+    # Training in mixed precision starts from float32 weights, which its optimizer keeps.
+    master = "float32" if storage in HALF and trial.case.steps else storage
+    arrays = {X: in_dtype(x, storage), TARGETS: in_dtype(targets, storage)}
+    arrays |= {name: in_dtype(array, master) for name, array in params.items()}
     return Problem(arrays, {}, trial.options, classes=shape[-1])
 
 

@@ -1,7 +1,9 @@
 /* backcheck.h: the engine's side of `backcheck check --exec`, for C99 and C++. Protocol 1.
  *
  * Include it in one file. For double precision, #define BC_REAL double before it, and put
- * dtype = "float64" in backcheck.toml. It assumes a little-endian machine.
+ * dtype = "float64" in backcheck.toml. For half precision, #define BC_BFLOAT16 or BC_FLOAT16, and
+ * declare that dtype. BC_REAL is then uint16_t, unless you define it as a 16-bit type of your own.
+ * It assumes a little-endian machine.
  *
  * Each NAME below is a printf format: bc_in("params.%d", i).
  *
@@ -9,6 +11,9 @@
  *   bc_ints(NAME)        the same for ids, class targets and masks
  *   bc_out(NAME)         the buffer for an output. It starts as zeros, or as the input of that name.
  *                        To find what is never written, a few calls start it as NaN instead
+ *   bc_in32(NAME)        bc_in and bc_out for what a half-precision engine keeps in float32: all of
+ *   bc_out32(NAME)       an optimizer, a model's weights in training, and a loss if it likes
+ *   bc_widen(bits)       a 16-bit value as a float; bc_narrow(x) rounds to nearest and gives the bits
  *   bc_has(NAME)         whether the case has this tensor or option
  *   bc_size(NAME)        how many values a tensor has
  *   bc_rows(NAME)        the same, less its last axis
@@ -26,10 +31,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifndef BC_REAL
+#if !defined(BC_REAL) && (defined(BC_BFLOAT16) || defined(BC_FLOAT16))
+#define BC_REAL uint16_t
+#elif !defined(BC_REAL)
 #define BC_REAL float
 #endif
-#define BC_DTYPE (sizeof(BC_REAL) == 8 ? "float64" : "float32")
+#ifdef BC_BFLOAT16
+#define BC_DTYPE "bfloat16"
+#else
+#define BC_DTYPE (sizeof(BC_REAL) == 8 ? "float64" : sizeof(BC_REAL) == 4 ? "float32" : "float16")
+#endif
 #define BC_GUARD 64 /* bytes after each output, to notice a write past its end */
 
 typedef struct {
@@ -94,8 +105,33 @@ static inline bc_entry *bc_get(const char *kind, const char *name) {
 
 static inline const void *bc_typed(const char *name, const char *dtype) {
     bc_entry *entry = bc_get("input", name);
-    bc_require(!strcmp(entry->text, dtype), "bc_in reads reals and bc_ints integers; wrong one for", name);
-    return entry->data;
+    if (!strcmp(entry->text, dtype)) return entry->data;
+    if (!strcmp(entry->text, "int32") || !strcmp(dtype, "int32"))
+        bc_require(0, "bc_in reads reals and bc_ints integers; wrong one for", name);
+    fprintf(stderr, "backcheck.h: %s is %s, not %s; check the dtype in backcheck.toml\n", name, entry->text, dtype);
+    exit(3);
+}
+
+/* Zeros of the entry's dtype, with room for an input's copy or an output's guard. */
+static inline void bc_allocate(bc_entry *entry) {
+    entry->bytes = (size_t)entry->size * (strstr(entry->text, "64") ? 8 : strstr(entry->text, "16") ? 2 : 4);
+    free(entry->data);
+    entry->data = (char *)calloc(2 * entry->bytes + BC_GUARD, 1);
+    bc_require(entry->data != NULL, "no memory for", entry->name);
+    if (!strcmp(entry->kind, "output")) memset(entry->data + entry->bytes, 0x5a, BC_GUARD);
+}
+
+/* An output has the dtype in which it is first asked for. */
+static inline void *bc_typed_out(const char *name, const char *dtype) {
+    bc_entry *output = bc_get("output", name), *start = bc_find("input", name);
+    if (strcmp(output->text, dtype)) {
+        bc_require(!output->used, "bc_out and bc_out32 were both used for", name);
+        strcpy(output->text, dtype), bc_allocate(output);
+    }
+    if (!output->used && bc_call.fill) memset(output->data, 0xff, output->bytes); /* NaN in any type */
+    if (!output->used && start && start->size == output->size) memcpy(output->data, bc_typed(name, dtype), output->bytes);
+    output->used = 1;
+    return output->data;
 }
 
 static inline const BC_REAL *bc_in(const char *name, ...) {
@@ -110,12 +146,46 @@ static inline const int32_t *bc_ints(const char *name, ...) {
 
 static inline BC_REAL *bc_out(const char *name, ...) {
     BC_NAME(name);
-    bc_entry *output = bc_get("output", bc_call.name), *start = bc_find("input", bc_call.name);
-    if (!output->used && bc_call.fill) memset(output->data, 0xff, output->bytes); /* NaN in any type */
-    if (!output->used && start && start->size == output->size) memcpy(output->data, start->data, start->bytes);
-    output->used = 1;
-    return (BC_REAL *)output->data;
+    return (BC_REAL *)bc_typed_out(bc_call.name, BC_DTYPE);
 }
+
+static inline const float *bc_in32(const char *name, ...) {
+    BC_NAME(name);
+    return (const float *)bc_typed(bc_call.name, "float32");
+}
+
+static inline float *bc_out32(const char *name, ...) {
+    BC_NAME(name);
+    return (float *)bc_typed_out(bc_call.name, "float32");
+}
+
+#if defined(BC_BFLOAT16) || defined(BC_FLOAT16)
+static inline float bc_widen(uint16_t bits) {
+    uint32_t wide = (uint32_t)bits << 16; /* bfloat16 is the upper half of a float */
+    float x;
+#ifdef BC_FLOAT16
+    uint32_t sign = wide & 0x80000000u, size = bits & 0x7fffu;
+    if (size < 0x400u) return (sign ? -1.0f : 1.0f) * (float)size / 16777216.0f; /* subnormal: steps of 2^-24 */
+    wide = sign | ((size << 13) + (size < 0x7c00u ? 0x38000000u : 0x70000000u)); /* the exponent's other bias */
+#endif
+    memcpy(&x, &wide, 4);
+    return x;
+}
+
+static inline uint16_t bc_narrow(float x) {
+    uint32_t wide;
+    memcpy(&wide, &x, 4);
+    uint32_t sign = wide >> 16 & 0x8000u, size = wide & 0x7fffffffu, dropped = 16;
+    if (size > 0x7f800000u) return 0x7fff; /* NaN */
+#ifdef BC_FLOAT16
+    if (size >= 0x47800000u) return (uint16_t)(sign | 0x7c00u); /* infinity */
+    if (size < 0x33000000u) return (uint16_t)sign;
+    if (size < 0x38800000u) dropped = 126 - (size >> 23), size = (size & 0x7fffffu) | 0x800000u; /* subnormal */
+    else dropped = 13, size -= 0x38000000u;
+#endif
+    return (uint16_t)(sign | (size + (1u << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped); /* ties to even */
+}
+#endif
 
 static inline int bc_has(const char *name, ...) {
     BC_NAME(name);
@@ -162,13 +232,8 @@ static inline void bc_read_tensor(bc_entry *entry, const char *sizes) {
     entry->size = 1;
     for (int taken; entry->rank < 8 && sscanf(sizes, "%d%n", &entry->shape[entry->rank], &taken) == 1; sizes += taken)
         entry->size *= entry->shape[entry->rank++];
-    entry->bytes = (size_t)entry->size * (strcmp(entry->text, "float64") ? 4 : 8);
-    entry->data = (char *)calloc(2 * entry->bytes + BC_GUARD, 1);
-    bc_require(entry->data != NULL, "no memory for", entry->name);
-    if (!strcmp(entry->kind, "output")) {
-        memset(entry->data + entry->bytes, 0x5a, BC_GUARD);
-        return;
-    }
+    bc_allocate(entry);
+    if (!strcmp(entry->kind, "output")) return;
     FILE *file = bc_open("in/", entry->name, ".bin", "rb");
     bc_require(fread(entry->data, 1, entry->bytes, file) == entry->bytes, "cannot read", entry->name);
     fclose(file);
@@ -186,7 +251,8 @@ static inline void bc_read_request(char op[128]) {
         sscanf(line, "%15s %127s %255s%n", entry.kind, entry.name, entry.text, &taken);
         if (!strcmp(entry.kind, "op")) strcpy(op, entry.name);
         if (!strcmp(entry.kind, "fill")) bc_call.fill = 1;
-        if (!strcmp(entry.kind, "dtype"))
+        /* In half precision, the calls of an optimizer are still in float32. */
+        if (!strcmp(entry.kind, "dtype") && !(sizeof(BC_REAL) == 2 && !strcmp(entry.name, "float32")))
             bc_require(!strcmp(entry.name, BC_DTYPE), "backcheck.toml must declare the dtype", BC_DTYPE);
         if (!strcmp(entry.kind, "input") || !strcmp(entry.kind, "output")) bc_read_tensor(&entry, line + taken);
         else if (strcmp(entry.kind, "option")) continue;
