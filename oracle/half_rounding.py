@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backcheck.oracle.budget import SAFETY
+from backcheck.oracle.budget import SAFETY, TINY
 from backcheck.oracle.evaluate import HALF_TYPES
 from backcheck.oracle.loop_rounding import SOFTMAXES
 from backcheck.oracle.operators import (
@@ -86,13 +86,14 @@ class HalfRounding(OperatorMode):
     def uniform(self, like: Tensor) -> Tensor:
         """From -½ to ½."""
         values = self.rng.random(like.numel(), np.float32)
-        return torch.from_numpy(values - 0.5).to(like.device, like.dtype).view(like.shape)
+        return torch.from_numpy(values).sub_(0.5).to(like.device, like.dtype).view(like.shape)
 
     def moved(self, x: Tensor) -> Tensor:
         """By as much as rounding could. Below `tiny` the steps get no finer, and zero is exact."""
-        size = x.abs().nan_to_num(0, 0, 0)
-        step = torch.maximum(self.eps * size, (2 * size).clamp(max=self.eps * self.tiny))
-        return x + step * self.uniform(x)
+        step: Tensor | float = self.eps  # relative to x
+        if self.tiny > TINY:  # bfloat16's subnormals are below every budget
+            step = (self.eps * self.tiny / x.abs()).clamp_(self.eps, 2)
+        return self.uniform(x).mul_(step).add_(1).mul_(x)
 
     def with_ties(self, scores: Tensor) -> Tensor:
         """Rounding makes large scores equal, which noise never does, and softmax then splits."""

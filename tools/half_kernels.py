@@ -285,7 +285,7 @@ FAMILIES = {
     "RoPE": Family(
         rope_reference,
         rope,
-        lambda t: lambda T=48, D=[32]: (normal(t, 2, T, D),),
+        lambda t: lambda T=48, pairs=16: (normal(t, 2, T, 2 * pairs),),
         (
             "low positions",
             "low frequencies",
@@ -297,7 +297,7 @@ FAMILIES = {
     "tiled attention": Family(
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
         attention,
-        lambda t: lambda T=48, D=[32]: tuple(normal(t, 2, T, D) for _ in "qkv"),
+        lambda t: lambda T=48, D=32: tuple(normal(t, 2, T, D) for _ in "qkv"),
         (
             "sees one ahead",
             "sum not rescaled",

@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from half_kernels import FAMILIES, Family, Style
@@ -14,6 +15,7 @@ from backcheck.conformance import runner
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.kernel import KernelEngine
+from backcheck.conformance.forms import Problem, problem_of
 from backcheck.conformance.judge.confirm import with_pass_confirmed
 from backcheck.conformance.judge.examine import examine
 from backcheck.conformance.judge.truncation import with_truncation_noted
@@ -33,11 +35,19 @@ class Cases:
         first = Trial(self.operation, self.operation.cases[0], Settings(), seed)
         engine = KernelEngine(family.reference, self.operation)
         self.trials = runner.trials_of(engine, first, engine.signatures()["kernel"])
+        self.problems: dict[tuple[str, bool], Problem] = {}
+
+    def problem_of(self, trial: Trial, thorough: bool) -> Problem:
+        """The truth and the budgets are the same for every kernel, and take most of the time."""
+        if (trial.id, thorough) not in self.problems:
+            self.problems[trial.id, thorough] = problem_of(trial, thorough)
+        return self.problems[trial.id, thorough]
 
     def verdict(self, kernel: Kernel) -> str:
         engine, seen = KernelEngine(kernel, self.operation), []
         for trial in self.trials:
-            seen.append(examine(engine, trial))
+            with mock.patch(f"{examine.__module__}.problem_of", self.problem_of):
+                seen.append(examine(engine, trial))
             if seen[-1].finding.bad:
                 return "fails" if trial.case.base else "fails the example"
         first = with_truncation_noted(with_pass_confirmed(seen))[0].finding

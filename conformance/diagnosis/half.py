@@ -22,8 +22,9 @@ from backcheck.oracle.lazy import half_mistakes
 from backcheck.oracle.names import Name, Tensors
 from backcheck.oracle.precision import HALF, epsilon, limits
 
-WITNESSES, REFUTERS = 4, 6  # failing and passing cases that a mistake is tried on
-ENOUGH_VALUES = 16  # or else three cases: fewer could fit one of the mistakes by chance
+WITNESSES, REFUTERS = 4, 8  # cases that a mistake is tried on
+CLEAR = 3  # times the budget
+ENOUGH_VALUES = 16
 LEFT_OVER = 0.5  # of the engine's error, once that of a mistake is taken off
 STEPS = {
     "sum": "a sum",
@@ -48,16 +49,25 @@ def cause_of(lab: Lab, group: Sequence[Observation], name: Name) -> tuple[Cause,
     by_share = sorted(usable, key=lambda own: -_share(own, name))
     witnesses = [lab.with_full_budgets(own) for own in by_share[:WITNESSES]]
     witnesses = [own for own in witnesses if _share(own, name) > 1]
-    wrong = [Evidence.of(own, name) for own in witnesses]
-    if not wrong:
+    if not witnesses:
         return None
+    for number in range(1, 2 * WITNESSES) if lab.may_vary("values") else ():
+        if not _are_enough(witnesses, name):
+            fresh = lab.run(witnesses[0].trial.case, draw_number=number)
+            witnesses += [fresh] if fresh and name in fresh.got and _share(fresh, name) > 1 else []
+    wrong = [Evidence.of(own, name) for own in witnesses]
     cause = (
         _truncation(wrong)
-        or _reproduced(lab, wrong)
+        or (_reproduced(lab, wrong) if _are_enough(witnesses, name) else None)
         or _range(lab, witnesses, name)
         or _like_an_accumulator(lab, [*witnesses, lab.with_full_budgets(by_share[-1])], name)
     )
     return (cause, {own.id for own in wrong}) if cause else None
+
+
+def _are_enough(witnesses: Sequence[Observation], name: Name) -> bool:
+    """A few numbers could fit one of the mistakes by chance."""
+    return len(witnesses) >= 3 or sum(own.got[name].size for own in witnesses) >= ENOUGH_VALUES
 
 
 def _share(observation: Observation, name: Name) -> float:
@@ -115,8 +125,6 @@ def _left_over(evidence: Evidence, mistake: half_mistakes.Mistake) -> float:
 def _reproduced(lab: Lab, wrong: Sequence[Evidence]) -> Cause | None:
     """The mistake that fits the first case best, among those that predict the other cases."""
     first, dtype = wrong[0], wrong[0].given.precision.storage
-    if len(wrong) < 3 and sum(own.truth.size for own in wrong) < ENOUGH_VALUES:
-        return None
     steps = _run(first.given, half_mistakes.Mistake())[1]
     left = {own: _left_over(first, own) for own in half_mistakes.possible(steps, dtype)}
     fitting = [
@@ -124,7 +132,7 @@ def _reproduced(lab: Lab, wrong: Sequence[Evidence]) -> Cause | None:
         for mistake in sorted(left, key=lambda own: round(min(left[own], 1), 1))
         if left[mistake] < LEFT_OVER
         if all(_left_over(own, mistake) < LEFT_OVER for own in wrong[1:])
-        if not (mistake.overflows and _spoils_a_pass(lab, first.tensor, mistake))
+        if not _is_refuted(lab, first.tensor, mistake)
     ]
     if not fitting:
         return None
@@ -134,12 +142,26 @@ def _reproduced(lab: Lab, wrong: Sequence[Evidence]) -> Cause | None:
     return Cause(words[0], lambda other: _left_over(other, fitting[0]) < LEFT_OVER)
 
 
-def _spoils_a_pass(lab: Lab, name: Name, mistake: half_mistakes.Mistake) -> bool:
-    """Many an overflow gives zeros or NaN. They differ in the size at which they begin."""
-    passing = [o for o in lab.observations if o.finding.verdict == "pass" and o.finding.extreme]
-    for evidence in (Evidence.of(own, name) for own in passing[:REFUTERS] if name in own.got):
+def _is_refuted(lab: Lab, name: Name, mistake: half_mistakes.Mistake) -> bool:
+    """By a case in which it would give a clear error, and the engine has another or none.
+
+    Overflows differ in the value at which they begin, and the rest show best at large sizes.
+    """
+    others = [
+        own
+        for own in lab.observations
+        if own.finding.measure(name) and name in own.got and not own.trial.case.promise
+        if own.finding.extreme == bool(mistake.overflows)
+    ]
+    if mistake.overflows:
+        others = [own for own in others if own.finding.verdict == "pass"]
+    elif mistake.accumulates:  # a long sum may take another path, in other blocks
+        return False
+    for seen in sorted(others, key=lambda own: -own.finding.size)[:REFUTERS]:
+        evidence = Evidence.of(seen, name)
         predicted = _predicted(evidence, mistake)
-        if predicted is not None and not measure(name, predicted, evidence.expected[name]).passed:
+        share = 0 if predicted is None else measure(name, predicted, evidence.expected[name]).share
+        if share > CLEAR and not _left_over(evidence, mistake) < LEFT_OVER:
             return True
     return False
 
@@ -206,4 +228,5 @@ def _like_an_accumulator(lab: Lab, witnesses: Sequence[Observation], name: Name)
         f"probably an accumulator in {dtype}: the errors are those of rounding, they come with "
         "some sizes only, and rounding each sum after every term gives errors as large"
     )
-    return Cause(words, fits) if has_random_errors(lab, witnesses[:2]) else None
+    widest = max(witnesses, key=lambda own: own.got[name].size)
+    return Cause(words, fits) if has_random_errors(lab, [widest]) else None

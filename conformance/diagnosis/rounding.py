@@ -17,6 +17,7 @@ from backcheck.oracle.precision import HALF, Precision
 COARSEST = 0.05  # no rounding of ordinary values gives a larger relative error
 FACTORS = (2, 3, 5, 10, 20, 30, 50, 100)
 LARGEST_HALF_FACTOR = 10
+LONG = 255  # an axis
 FUNCTION_ERRORS = (3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 
 
@@ -66,7 +67,11 @@ def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
 
 
 def _is_a_bug_in_half(lab: Lab, failing: Sequence[Observation], worst: Observation) -> bool:
-    """A slope can fail while it is still smaller than the noise, whose errors then look random."""
+    """Some bugs have errors that look random too."""
+    is_long = [max(own.trial.case.sizes.values(), default=0) >= LONG for own in failing]
+    if all(is_long) and any(own.finding.verdict == "pass" for own in lab.observations):
+        return True  # no factor covers an error that grows with the length of a sum
+    # A slope can fail while it is still smaller than the noise.
     name = worst.finding.wrong[0].name
     but_for_the_slope = replace(worst.problem.expected[name], slope_budget=np.inf)
     if measure(name, worst.got[name], but_for_the_slope).passed:

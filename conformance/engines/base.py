@@ -10,6 +10,8 @@ import numpy as np
 from backcheck.conformance.cases.changes import Strides
 from backcheck.oracle.names import Name, Shape, Tensors
 
+PLAIN_CALL = "plain."  # before the name of an output from a further call, with no differentiation
+
 
 @dataclass(frozen=True)
 class Call:

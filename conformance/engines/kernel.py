@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from backcheck.conformance.cases.changes import LAYOUTS
 from backcheck.conformance.engines import driver
-from backcheck.conformance.engines.base import Call, Reply, Signature
+from backcheck.conformance.engines.base import PLAIN_CALL, Call, Reply, Signature
 from backcheck.conformance.engines.in_process import InProcessEngine
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.operation import UserOperation
@@ -239,33 +239,28 @@ class JaxRun(InterleavedRun):
         import jax
 
         given = {name: self.handed(name) for name in self.arrays if name.kind == "input"}
-        wanted = [name for name in self.wanted() if name in given]
+        leaves = {name: given[name] for name in self.wanted() if name in given}
+        plain = _jax_outputs(function(*self.positional(given)))
+        if not leaves:
+            return plain, None
+        # jax.vjp runs the forward rule of a custom_vjp in place of its function. Both must be right.
+        for name, value in plain.items():
+            self.record(PLAIN_CALL + str(name), value)
+        ends = [name for name in plain if name.as_kind("dy") in self.arrays]
 
-        def of_leaves(*leaves: Any) -> tuple[list[Any], list[Any]]:
-            result = function(*self.positional(given | dict(zip(wanted, leaves, strict=True))))
-            outputs.update(_jax_outputs(result))
-            return [y for name, y in outputs.items() if name.as_kind("dy") in self.arrays], [
-                *outputs.values()
-            ]
+        def of_leaves(*values: Any) -> tuple[list[Any], list[Any]]:
+            arguments = self.positional(given | dict(zip(leaves, values, strict=True)))
+            found = _jax_outputs(function(*arguments))
+            return [found[name] for name in ends], [found[name] for name in plain]
 
-        outputs: dict[Name, Any] = {}
-        if not wanted:
-            of_leaves()
-            return outputs, None
-        ends, pull_back, values = jax.vjp(
-            of_leaves, *(given[name] for name in wanted), has_aux=True
-        )
-        outputs = dict(zip(outputs, values, strict=True))
+        _, pull_back, values = jax.vjp(of_leaves, *leaves.values(), has_aux=True)
+        outputs = dict(zip(plain, values, strict=True))
 
         def backward(upstream: dict[Name, Any]) -> dict[str, Any]:
-            if len(upstream) != len(ends):
+            if len(upstream) != len(ends):  # an output has the wrong shape
                 return {}
-            grads = pull_back(
-                [dy.astype(y.dtype) for dy, y in zip(upstream.values(), ends, strict=True)]
-            )
-            return {
-                str(name.as_kind("grad")): grad for name, grad in zip(wanted, grads, strict=True)
-            }
+            grads = pull_back([upstream[name].astype(outputs[name].dtype) for name in ends])
+            return {str(n.as_kind("grad")): grad for n, grad in zip(leaves, grads, strict=True)}
 
         return outputs, backward
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from backcheck.conformance.cases.draws import normal
 from backcheck.conformance.cases.trial import Trial
-from backcheck.conformance.engines.base import Call, Reply
+from backcheck.conformance.engines.base import PLAIN_CALL, Call, Reply
 from backcheck.conformance.forms.base import (
     ATTEMPTS,
     Form,
@@ -182,6 +182,7 @@ class CallForm(Form):
             )
             return Judgement([accepted], {}, cause=f"it accepts {trial.case.refuses}")
         judgement = super().judge(trial, problem, replies)
+        judgement = self._with_plain_call(trial, problem, replies[0], judgement)
         for name in (
             m.name for m in judgement.measures if not m.passed and m.name in problem.inputs
         ):
@@ -192,6 +193,19 @@ class CallForm(Form):
                 )
                 judgement = replace(judgement, cause=cause)
         return _with_dtypes_checked(trial, judgement, replies[0].strict_dtypes)
+
+    def _with_plain_call(
+        self, trial: Trial, problem: Problem, reply: Reply, judgement: Judgement
+    ) -> Judgement:
+        tensors = reply.tensors
+        plain = {n: tensors[key] for n in judgement.got if (key := PLAIN_CALL + str(n)) in tensors}
+        if not plain or not all(measure.passed for measure in judgement.measures):
+            return judgement
+        measures = self.measures(judgement.got | plain, self.wanted(trial, problem, reply))
+        if all(measure.passed for measure in measures):
+            return judgement
+        cause = "it is right while it is differentiated, and wrong in a plain call"
+        return replace(judgement, measures=measures, got=judgement.got | plain, cause=cause)
 
     def following(self, trial: Trial, problem: Problem, taps: Tensors) -> dict[Name, Expected]:
         tapped = trial.operation.tapped(problem.inputs, problem.options)

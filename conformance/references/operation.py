@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from backcheck.conformance.cases.records import Case, Drawn, Operation
@@ -107,6 +108,8 @@ class UserOperation(Operation):
         return evaluate.Computation(forward, own(self.leaves), own(self.updated), self.device)
 
     def _bound(self, given: dict[Name, Tensor], options: Mapping[str, Any]) -> tuple[Any, Any]:
+        if self.arguments.library == "jax":  # its integers are int32, and PyTorch indexes by int64
+            given = {n: t.long() if t.dtype == torch.int32 else t for n, t in given.items()}
         arguments = self.arguments.positional({**options, **evaluate.arguments_in(given)})
         if not isinstance(self.reference, nn.Module):
             return self.reference, arguments
