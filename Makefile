@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --editable
 
-.PHONY: conformance test lint regression baseline bench sweep gpt2 docs
+.PHONY: conformance test lint regression baseline bench sweep operators gpt2 llama docs
 
 conformance: $(READY)
 	$(BIN)/backcheck audit
@@ -30,9 +30,15 @@ SEEDS ?= 200
 sweep: $(READY)
 	$(BIN)/python tools/sweep.py --seeds $(SEEDS)
 
-gpt2: $(READY)
+operators: $(READY)
+	$(INSTALL) ".[dev,operators]"
+	$(BIN)/python tools/operator_samples.py
+
+gpt2: MODEL = distilbert/distilgpt2
+llama: MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+gpt2 llama: $(READY)
 	$(INSTALL) ".[dev,gpt2]"
-	$(BIN)/python tools/gpt2_conformance.py
+	$(BIN)/python examples/pretrained.py $(MODEL)
 
 docs: $(READY)
 	$(BIN)/python tools/reference_tables.py
@@ -40,6 +46,8 @@ docs: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@echo "Setting up .venv; PyTorch makes this take a minute or two"
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement constraints.txt || \
+		echo "That version of PyTorch has no wheel here; taking another"
 	$(INSTALL) ".[dev]"
 	$(BIN)/python -m compileall -q audit backcheck conformance impl oracle -x starters
 	touch $@

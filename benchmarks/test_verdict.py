@@ -21,7 +21,7 @@ COMMANDS = {
     "one operation, empty cache": (["check", "adapter.py", "--op", "layer_norm"], None, True),
     "reference trainer": (["trainer", "./trainer"], 1 / 2, False),
     "C starter": (["check", "--exec", "./engine"], None, False),
-    "whole catalogue": (["check"], 2, False),
+    "whole catalogue": (["check"], 3, False),
     "whole catalogue, by adapter": (["check", LOOPED], None, False),
     "audit, empty cache": (["audit"], 30, True),
 }

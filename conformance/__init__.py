@@ -2,5 +2,5 @@
 
     cases, explorer → forms (the expected result) → engines → judge → diagnosis → reports
 
-`runner.py` leads it through them. `catalogue/` holds the operations that need no reference of yours.
+`runner.py` leads it through them. `catalogue/` holds the operations that come with it.
 """

@@ -88,7 +88,7 @@ def _shared_weights(kernel: Any, reference: Any) -> dict[str, Any] | None:
             if isinstance(theirs[n], nn.Parameter) and n not in ours
         ),
         *(
-            f"{n} is {list(theirs[n].shape)} in the kernel and {list(ours[n].shape)} in the reference"
+            f"{n} is {list(theirs[n].shape)} in the kernel, not {list(ours[n].shape)}"
             for n in ours
             if n in theirs and ours[n].shape != theirs[n].shape
         ),

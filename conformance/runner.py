@@ -87,7 +87,7 @@ def check(
 
 
 def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], list[str]]:
-    """Those of every operation that the engine offers, and the notes that need no case to be run."""
+    """Those of each operation that the engine offers, and the notes that need no run."""
     operations = operations_of(settings)
     try:
         signatures = engine.signatures()

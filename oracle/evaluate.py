@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -93,6 +94,12 @@ def named_outputs(result: Any, key: str = "") -> dict[Name, Tensor]:
     return outputs
 
 
+def uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """`torch.compile` would try to compile our own modes. If it is not loaded, nothing uses it."""
+    is_loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_loaded else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def plain_pytorch(default: torch.dtype | None = None) -> Iterator[None]:
     """Whatever the caller has switched on or off, which is put back afterwards."""
@@ -103,6 +110,7 @@ def plain_pytorch(default: torch.dtype | None = None) -> Iterator[None]:
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
+            uncompiled(),
             sdpa_kernel(SDPBackend.MATH),  # fused attention would hide its sums from the noise
             warnings.catch_warnings(action="ignore"),
         ):

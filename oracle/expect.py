@@ -45,7 +45,7 @@ def expect(
     floors: Mapping[Name, float] | None = None,
     also_right: Sequence[Computation] = (),
 ) -> dict[Name, Expected]:
-    """`floors` are errors that count as noise in any case, and so do the results of `also_right`."""
+    """`floors` are errors that always count as noise, as do the results of `also_right`."""
 
     def exact(given: Tensors) -> Tensors:
         return truth_of(computation, given, precision)

@@ -47,7 +47,7 @@ def find_jumps(
     reach = (HALF_REACH if precision.half else REACH) * precision.eps
     start = {name: arrays[name].astype(np.float64) for name in moving}
     sizes = {name: reach * _sizes(x) for name, x in start.items()}
-    # The zeros that a ReLU leaves do not move with the inputs, so a layer's own input gets an offset.
+    # The zeros that a ReLU leaves do not move with the inputs, so each layer's input is moved too.
     for name, x in of_kind(truth, "layer_input").items():
         start[name], sizes[name] = np.zeros(()), TIE_BREAK * _sizes(x)
     jumps: dict[Name, Jumps] = {}

@@ -70,7 +70,7 @@ class LoopRounding(OperatorMode):
             steps = _deviation if func is aten.std.correction else _variance_and_mean
             return self.spelled_out(func, steps, args, kwargs)
         if self.shuffled and func in SOFTMAXES:
-            return self.spelled_out(func, lambda *a: _log_softmax(*a).exp(), args, kwargs)
+            return self.spelled_out(func, self.softmax, args, kwargs)
         if self.shuffled and func is aten._log_softmax.default:
             return self.spelled_out(func, _log_softmax, args, kwargs)
         if func in DECOMPOSITIONS:
@@ -137,6 +137,11 @@ class LoopRounding(OperatorMode):
             return x
         half_step = 1 << (TF32_LOST_BITS - 1) if self.tf32 == "nearest" else 0
         return ((x.view(torch.int32) + half_step) & -(1 << TF32_LOST_BITS)).view(torch.float32)
+
+    def softmax(self, x: Tensor, dim: int, *_: Any) -> Tensor:
+        """FlashAttention computes the scores anew in backward, so they miss their log-sum-exp."""
+        top = x.amax(dim, keepdim=True).nan_to_num(0, 0, 0)
+        return (_log_softmax(x, dim) + torch.finfo(x.dtype).eps / 2 * top * self.uniform(top)).exp()
 
     def softmax_backward(self, dy: Tensor, y: Tensor, dim: int, *_: Any) -> Tensor:
         """FlashAttention takes Σ dy·y from its stored output, so it never cancels dy exactly."""

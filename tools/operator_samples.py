@@ -6,6 +6,7 @@ by 1.001, it must never pass. A refusal is a ValueError or TypeError that says w
 
 import argparse
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -68,7 +69,7 @@ def spoilt(function: Function, example: tuple[Tensor, ...]) -> Iterator[tuple[st
 
         def kernel(*xs: Tensor, place: int = place) -> Any:
             x = xs[place].view_as(xs[place])
-            x.register_hook(lambda grad: grad * FACTOR)
+            x.register_hook(lambda dx: dx * FACTOR)
             return function(*xs[:place], x, *xs[place + 1 :])
 
         yield f"gradient {place}", kernel
@@ -93,13 +94,14 @@ def outcome(kernel: Function, reference: Function, example: Any, vary: Any) -> t
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only these operators")
-    parser.add_argument("--samples", type=int, default=3, help="of each operator, spread over all")
+    parser.add_argument("--samples", type=int, default=6, help="of each operator, spread over all")
     parser.add_argument(
         "--vary", action="store_true", help="also derive cases for the stock kernel"
     )
     parser.add_argument("--every", type=int, default=1, help="take only every so-manyth operator")
     args = parser.parse_args()
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     ops = [
         op for op in op_db if op.supports_autograd and torch.float32 in op.supported_dtypes("cpu")
     ]

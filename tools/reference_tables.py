@@ -6,7 +6,6 @@ from pathlib import Path
 
 from backcheck.conformance.cases.conventions import CONVENTIONS, EVERYWHERE, toml_line
 from backcheck.conformance.cases.records import REQUIRED, Operation, SameAs
-from backcheck.conformance.cases.trial import conventions_of
 from backcheck.conformance.catalogue import CATALOGUE
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -37,7 +36,10 @@ def operation_row(operation: Operation) -> list[str]:
     arrays += [f"→ {shaped('', operation.output)}"] if operation.output else []
     options = [option(name, default) for name, default in operation.options.items()]
     cases = ", ".join(
-        case.name + "†" * case.extreme + "‡" * bool(case.promise) for case in operation.cases
+        (f"**{case.name}**" if case.is_example else case.name)
+        + "†" * case.extreme
+        + "‡" * bool(case.promise)
+        for case in operation.cases
     )
     return [f"`{operation.name}`", operation.form, code(arrays), code(options), cases]
 
@@ -51,13 +53,21 @@ def operations() -> Iterator[str]:
 def convention_row(name: str) -> list[str]:
     convention = CONVENTIONS[name]
     choices = [toml_line(name, choice).partition(" = ")[2] for choice in convention.choices]
-    others = code(choices[1:]) if isinstance(convention.default, str) else "any number"
-    ops = [op for op in CATALOGUE if name in conventions_of(op)]
+    others = code(choices[1:])
+    if convention.limits:
+        others = "{:g} to {:g}".format(*convention.limits).replace("to inf", "or more")
+    ops = [op for op in CATALOGUE if name in CATALOGUE[op].all_conventions]
     promised = [
         op.name for op in CATALOGUE.values() if any(name in (c.promise or ()) for c in op.cases)
     ]
-    used_by = "all" if name in EVERYWHERE else ", ".join(ops + promised)
-    return [f"`{name}`", code(choices[:1]), others, convention.meaning, used_by]
+    used_by = "all" if name in EVERYWHERE else ", ".join(dict.fromkeys(ops + promised))
+    return [
+        f"`{name}`" + "†" * convention.loosens,
+        code(choices[:1]),
+        others,
+        convention.meaning,
+        used_by,
+    ]
 
 
 def conventions() -> Iterator[str]:

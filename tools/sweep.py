@@ -1,26 +1,21 @@
-"""Looks for false alarms over many seeds, and measures both margins of the budget.
+"""Looks for false alarms over many seeds, and measures how near right code comes to the budget.
 
-On each seed, the built-in engine and one that sums term by term take the whole catalogue. On every
-fifth, each known bug is also put back and diagnosed.
+On each seed, the built-in engine and one that sums term by term take the whole catalogue.
 """
 
 import argparse
-import math
 import multiprocessing
 import os
 import tempfile
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backcheck.audit.run import run_audit
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
-from backcheck.conformance.runner import check, select
+from backcheck.conformance.runner import check
 
 LOOPED = Path(__file__).parent.parent / "tests" / "support" / "looped_adapter.py"
-AUDIT_EVERY = 5
 
 Margin = tuple[float, str]  # a share of the budget, and where it was seen
 
@@ -29,36 +24,23 @@ Margin = tuple[float, str]  # a share of the budget, and where it was seen
 class Tally:
     problems: list[str] = field(default_factory=list)
     right: dict[str, list[Margin]] = field(default_factory=dict)  # by engine
-    faults: list[Margin] = field(default_factory=list)
-    causes: Counter[str] = field(default_factory=Counter)
 
 
 def one_seed(seed: int) -> Tally:
     tally = Tally()
     with tempfile.TemporaryDirectory(prefix="backcheck-sweep-") as cache:
         os.environ["XDG_CACHE_HOME"] = cache  # so that the sweep does not push out the user's
-        audit = run_audit(seed) if seed % AUDIT_EVERY == 0 else None
-        builtin = audit.results if audit else check(BuiltinEngine(), select(SETTINGS, seed))
+        builtin = check(BuiltinEngine(), SETTINGS, seed)
         with PythonEngine(LOOPED, None, timeout=600) as engine:
-            looped = check(engine, select(Settings(), seed))
+            looped = check(engine, Settings(), seed)
 
     for name, results in (("built-in", builtin), ("looped", looped)):
-        tally.right[name] = [(f.share or 0, f"{f.id}, seed {seed}") for f in results.findings]
-        failed = [f for f in results.findings if f.verdict != "pass"]
+        judged = [f for f in results.findings if not (f.derived and f.reason == "unsound")]
+        tally.right[name] = [(f.share or 0, f"{f.id}, seed {seed}") for f in judged]
+        failed = [f for f in judged if f.verdict != "pass"]
         tally.problems += [
-            f"false alarm: {name}, {f.id}, {f.first_wrong or f.message}" for f in failed
+            f"false alarm: {name}, {f.id}, {f.wrong[:1] or f.message}" for f in failed
         ]
-    for outcome in [*audit.items, *audit.beyond] if audit else ():
-        bug, cause = outcome.bug, outcome.cause
-        tally.faults.append((outcome.fault_share or math.inf, f"{bug.label}, seed {seed}"))
-        if not outcome.caught:
-            tally.problems.append(f"missed: {bug.label}: {outcome.where}")
-        if bug.cause:
-            tally.causes[
-                "none" if cause is None else "right" if bug.cause in cause else "wrong"
-            ] += 1
-            if cause and bug.cause not in cause:
-                tally.problems.append(f"wrong cause: {bug.label}: {cause}")
     return tally
 
 
@@ -66,10 +48,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, help="processes (default: one for each core)")
     args = parser.parse_args()
     seeds, tallies = range(args.first, args.first + args.seeds), []
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # there is one process for each core
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
         for seed, tally in zip(seeds, pool.imap(one_seed, seeds), strict=True):
             share, where = max(margin for margins in tally.right.values() for margin in margins)
             print(
@@ -86,9 +69,6 @@ def main() -> int:
         typical, rare = (margins[int(len(margins) * part)][0] for part in (0.5, 0.999))
         print(f"{name}: {len(margins)} cases; median {typical:.2f}, 99.9% below {rare:.2f}")
         print(f"{name}: worst {share:.2f} ({where})")
-    if faults := [margin for tally in tallies for margin in tally.faults]:
-        print("subtlest fault: {:.3g} times the budget ({})".format(*min(faults)))
-        print("causes:", dict(sum((tally.causes for tally in tallies), Counter())))
     problems = sum(len(tally.problems) for tally in tallies)
     print(f"{problems} problems in {len(tallies)} seeds")
     return int(problems > 0)

@@ -1,6 +1,7 @@
 """The kernel that is given to `backcheck.check`, on torch tensors, JAX arrays or NumPy arrays."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,12 +16,13 @@ from backcheck.conformance.engines.base import Call, Reply, Signature
 from backcheck.conformance.engines.in_process import InProcessEngine
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.operation import UserOperation
-from backcheck.oracle.evaluate import arguments_in, named_outputs, to_numpy, to_torch
+from backcheck.oracle.evaluate import arguments_in, named_outputs, to_numpy, to_torch, uncompiled
 from backcheck.oracle.names import Name
 from backcheck.oracle.operators import OperatorMode, name_of
 from backcheck.oracle.taps import Taps
 
 HARNESS = True  # marks this file's frames for `driver.describe`
+MOST_COMPILES = 32
 
 
 class KernelEngine(InProcessEngine):
@@ -136,6 +138,15 @@ class DirtyAllocations(OperatorMode):
         return result
 
 
+def _never_falling_back() -> contextlib.AbstractContextManager[Any]:
+    """Past its limit, `torch.compile` runs the eager code, whose pass would say nothing."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    return torch._dynamo.config.patch(
+        recompile_limit=MOST_COMPILES, fail_on_recompile_limit_hit=True
+    )
+
+
 class TorchRun(InterleavedRun):
     def __init__(self, call: Mapping[str, Any], arrays: Mapping[Any, np.ndarray]) -> None:
         super().__init__(call, arrays)
@@ -217,12 +228,12 @@ class TorchRun(InterleavedRun):
         super().note_changes()
 
     def answer(self, function: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), _never_falling_back():
             return super().answer(function)
 
     @contextlib.contextmanager
     def dirty_allocations(self) -> Iterator[None]:
-        with DirtyAllocations(), driver.dirty_allocations():
+        with uncompiled(), DirtyAllocations(), driver.dirty_allocations():
             yield
 
 

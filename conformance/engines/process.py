@@ -64,7 +64,7 @@ class Child:
 
     def output(self) -> str:
         """The end of its standard error, or else of its standard output."""
-        tails = (_read_from(log, max(_size(log) - TAIL, 0)) for log in self.logs)
+        tails = (_read_from(log, max(_size(log) - TAIL, 0))[-TAIL:] for log in self.logs)
         return next(filter(None, tails), "")
 
     def forget_output(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from backcheck.common.errors import first_line
 from backcheck.conformance.cases.draws import normal
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import Call, Reply
@@ -28,8 +29,6 @@ from backcheck.oracle.precision import HALF, epsilon, in_dtype, is_float, larges
 
 EARLIER_DY = Name("earlier_dy")
 FOR_CHANGES = 1000  # a random stream of their own, so that a change leaves dy as it was
-# A reference that cannot take some sizes or values says so with one of these.
-REFUSALS = (RuntimeError, ValueError, LookupError, TypeError, ArithmeticError, AssertionError)
 NEGLIGIBLE = 1e-4  # beside its size in the example: the noise of a tensor whose truth vanishes
 
 
@@ -44,14 +43,17 @@ class CallForm(Form):
         return [name for name in operation.arrays if name not in absent]
 
     def problem(self, trial: Trial, thorough: bool) -> Problem:
-        if trial.case.base is None:
-            attempts = ATTEMPTS if trial.precision.is_plain else 3
-            attempts = attempts if thorough and not trial.operation.is_users else 1
-            return first_sound(trial, lambda rng: self._listed(trial, rng, thorough), attempts)
+        is_users = trial.operation.is_users
+        attempts = ATTEMPTS if trial.precision.is_plain else 3
+        attempts = attempts if thorough and not is_users else 1
         try:
-            return self._derived(trial, thorough)
-        except REFUSALS as error:
-            return Problem({}, {}, flaw=f"the reference raises {type(error).__name__}")
+            if trial.case.base:
+                return self._derived(trial, thorough)
+            return first_sound(trial, lambda rng: self._listed(trial, rng, thorough), attempts)
+        except Exception as error:  # a reference may refuse sizes or values in any way
+            if not (is_users or trial.case.base):
+                raise
+            return Problem({}, {}, flaw=f"the reference raises {first_line(error)}")
 
     def inputs(self, trial: Trial, rng: np.random.Generator) -> Problem:
         """Those of forward."""
@@ -191,6 +193,8 @@ class CallForm(Form):
                     "the second backward overwrites the gradient of the first; it should accumulate"
                 )
                 judgement = replace(judgement, cause=cause)
+        if trial.operation.is_users and not any(name.kind == "grad" for name in problem.expected):
+            judgement = replace(judgement, unchecked=["backward"])
         return _with_dtypes_checked(trial, judgement, replies[0].strict_dtypes)
 
     def following(self, trial: Trial, problem: Problem, taps: Tensors) -> dict[Name, Expected]:

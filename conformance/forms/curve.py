@@ -17,7 +17,7 @@ from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import Call, Reply
 from backcheck.conformance.engines.driver import is_snapshot
 from backcheck.conformance.forms.base import ATTEMPTS, Problem
-from backcheck.conformance.forms.model import ModelForm, one_step
+from backcheck.conformance.forms.model import ModelForm, is_at_a_kink, one_step
 from backcheck.conformance.forms.network import draw_model, network_of, training_of
 from backcheck.oracle.budget import SAFETY, TINY, Expected, within_noise
 from backcheck.oracle.lazy import expect, models, operators
@@ -44,9 +44,7 @@ class CurveForm(ModelForm):
             for moved, own in _perturbed(problem.inputs, keywords, trial.precision.eps, rng)
         ]
         expected = {LOSS: _loss_budget(trial, truth[LOSS], [run[LOSS] for run in runs])}
-        if trial.case.batch and trial.case.batch.first_gradients:
-            first = one_step(trial, problem.inputs, rng)
-            expected |= {name: own for name, own in first.items() if name.kind == "grad"}
+        expected |= problem.expected
         for name, weights in of_kind(truth, "weights").items():
             expected[name] = within_noise(weights, [run[name] for run in runs], trial.precision)
         expected = {name: replace(own, optional=name != LOSS) for name, own in expected.items()}
@@ -74,29 +72,49 @@ def run_curve(
     return {LOSS: np.array(losses), **snapshots}
 
 
+def _first_gradients(trial: Trial, problem: Problem) -> dict[Name, Expected]:
+    if not (trial.case.batch and trial.case.batch.first_gradients):
+        return {}
+    first = one_step(trial, problem.inputs, trial.generator())
+    return {name: own for name, own in first.items() if name.kind == "grad"}
+
+
 def _clearest_draw(trial: Trial) -> tuple[np.random.Generator, Problem]:
     """The draw that stays clear of every kink for longest, which gives the tightest budget.
 
-    A large batch is never clear for long. Its perturbed runs show what a changed branch costs.
+    It comes with its first gradients, where those are judged, and they should be clear too.
     """
+    for draw in islice(_draws_by_clearness(trial), 4):
+        rng, problem = draw
+        first = _first_gradients(trial, problem)
+        if not is_at_a_kink(first):
+            break
+    return rng, replace(problem, expected=first)
+
+
+def _draws_by_clearness(trial: Trial) -> Iterator[tuple[np.random.Generator, Problem]]:
+    """A large batch is never clear for long. Its perturbed runs show what a branch costs."""
     rng, steps = trial.generator(), trial.case.steps
     problem = draw_model(trial, rng)
     with operators.Trace() as trace:
-        expect.truth_of(
-            network_of(trial).computation(problem.inputs), problem.inputs, trial.precision
-        )
+        computation = network_of(trial).computation(problem.inputs)
+        expect.truth_of(computation, problem.inputs, trial.precision)
     if training_of(trial)["frozen"] or not trace.branches or trace.work * steps > SEARCH_WORK:
-        return rng, problem
-    draws = []
+        yield rng, problem
+        return
+    others, survived = [], []
     for number in range(ATTEMPTS):
         rng = trial.generator(number)
         problem = draw_model(trial, rng)
-        draws.append((_clear_steps(trial, problem.inputs, rng), rng, problem))
-        survived = [draw[0] for draw in draws]
+        survived.append(_clear_steps(trial, problem.inputs, rng))
+        if survived[-1] == steps:
+            yield rng, problem
+        else:
+            others.append((survived[-1], rng, problem))
         hopeless = number >= 5 and np.mean(survived) < steps / 12
-        if survived[-1] == steps or hopeless or sum(survived) * trace.work > SEARCH_WORK:
+        if hopeless or sum(survived) * trace.work > SEARCH_WORK:
             break
-    return max(draws, key=lambda draw: draw[0])[1:]
+    yield from (draw[1:] for draw in sorted(others, key=lambda draw: -draw[0]))
 
 
 def _clear_steps(trial: Trial, arrays: Tensors, rng: np.random.Generator) -> int:

@@ -13,7 +13,6 @@ from backcheck.conformance.cases.trial import Trial, resolved
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import MAX_ACTIVATIONS
 from backcheck.conformance.forms.base import Problem
-from backcheck.conformance.forms.call import REFUSALS
 from backcheck.oracle.architectures import Node, parameter_shapes
 from backcheck.oracle.lazy import models
 from backcheck.oracle.names import Name
@@ -102,5 +101,5 @@ def draw_model(trial: Trial, rng: np.random.Generator) -> Problem:
 def _output_shape(trial: Trial, arrays: dict[Name, np.ndarray]) -> tuple[int, ...]:
     try:
         return network_of(trial).output_shape(arrays, MAX_ACTIVATIONS)
-    except REFUSALS as error:
+    except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"the layers of {trial.id} do not fit its input: {error}") from None

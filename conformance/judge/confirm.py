@@ -25,8 +25,9 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
         )
     elif first.trial.operation.is_users and (coarse := _unconfirmed(observations)):
         name, error = max(coarse.items(), key=lambda own: own[1])
+        names = ", ".join(map(str, list(coarse)[:4]))
         message = (
-            f"{', '.join(map(str, list(coarse)[:4]))} cannot be judged finely: rounding alone moves "
+            f"{names} cannot be judged finely: rounding alone moves "
             f"{name} so far that it is within its budget at a relative error of {error:.1g}"
         )
         if all(name.as_kind("param") in first.problem.inputs for name in coarse):
@@ -48,6 +49,8 @@ def _why_nothing(observations: Sequence[Observation]) -> str:
     message = f"nothing of it was compared: {reasons[0]}. Its arguments are {', '.join(arguments)}"
     if reasons[0] == "takes no bias" and "biases" in operation.conventions:
         return f'{message}; if it has no bias under any name, declare biases = "absent"'
+    if "layers" in operation.options and not trial.settings.sequential:
+        return f"{message}; or describe its model in a [sequential] table of backcheck.toml"
     return message
 
 

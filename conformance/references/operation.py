@@ -81,6 +81,18 @@ class UserOperation(Operation):
             drawn, arrays={n: in_dtype(a, dtype) if dtype else a for n, a in arrays.items()}
         )
 
+    def run(self, arrays: Tensors, exact: bool = False) -> Tensors:
+        """With the example's options: as it is written, or in float64."""
+        computation = self.computation(arrays | self.params, self.example.options)
+        types = evaluate.in_float64 if exact else evaluate.as_written
+        return evaluate.run(computation, arrays | self.params, types(self.dtype))
+
+    def tried(self, arrays: Tensors) -> Tensors | None:
+        try:
+            return self.run(arrays)
+        except Exception:  # it is the user's code, and may refuse in any way
+            return None
+
     def computation(
         self,
         arrays: Tensors,
@@ -141,3 +153,10 @@ class UserOperation(Operation):
             source = arrays.get(name.as_kind("input"), arrays.get(name.as_kind("param")))
             own = None if source is None else source.dtype.name
         return (declared or own) if own and "float" in own else None
+
+
+def same_bits(first: Tensors, second: Tensors | None) -> bool:
+    return second is not None and all(
+        name in second and array.tobytes() == second[name].tobytes()
+        for name, array in first.items()
+    )

@@ -107,20 +107,20 @@ def compare(
             if own["verdict"] == "fail"
         }
         for name in before | now:
-            old, new = before.get(name), now.get(name)
-            # Which derived cases show a bug hangs on the seed, and the baseline may have none of them.
-            is_derived = new is not None and new.get("derived") and new["verdict"] == "fail"
-            if new and is_derived and old is None and (new["op"], new["tensor"]) in known:
+            old, new = (_unless_unsound(entries.get(name)) for entries in (before, now))
+            # A baseline may lack a derived case, which then shows a bug that it knows from others.
+            is_new_witness = new and not old and new.get("derived") and new["verdict"] == "fail"
+            if new and is_new_witness and (new["op"], new["tensor"]) in known:
                 comparison.tolerated.append(f"{word} {name}")
-            elif "unsound" not in (_reason_for_skipping(old), _reason_for_skipping(new)) or (
-                new and new["verdict"] in BAD
-            ):
+            elif new or name not in now:
                 _compare_entry(comparison, f"{word} {name}", old, new)
     return comparison
 
 
-def _reason_for_skipping(entry: Document | None) -> str | None:
-    return entry.get("reason") if entry and entry["verdict"] == "unsupported" else None
+def _unless_unsound(entry: Document | None) -> Document | None:
+    """Whether a case can be judged at all may hang on the seed, and is no fault of the engine."""
+    is_unsound = entry and (entry["verdict"], entry.get("reason")) == ("unsupported", "unsound")
+    return None if is_unsound else entry
 
 
 def _how_it_differs(old: Document, new: Document) -> str | None:

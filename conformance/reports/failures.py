@@ -18,12 +18,13 @@ def lines(failure: Failure, results: Results) -> Iterator[str]:
     title = f"{shown.verdict.upper()} {failure.op}: {what}"
     yield f"{title:{LEFT_COLUMN}}  {_extent(failure, results)}"
     wrong = shown.measure(failure.name) or next(iter(shown.wrong), None)
-    smallest = f"  smallest: {shown.inputs or shown.id}" + (
-        f" ({shown.id})" if shown.inputs and results.command and not shown.derived else ""
+    smallest = f"  smallest: {shown.inputs}" + (
+        f" ({shown.id})" if results.command and not shown.derived else ""
     )
     if wrong and math.isfinite(wrong.share):
         smallest = f"{smallest:{LEFT_COLUMN}}  error is {share_text(wrong.share)} times the budget"
-    yield smallest
+    if shown.inputs:
+        yield smallest
     if shown.message:
         yield f"  {shown.message}"
     # With a convention to declare, the traceback only shows the mismatch that it stands for.
@@ -43,15 +44,18 @@ def lines(failure: Failure, results: Results) -> Iterator[str]:
         place = "add to backcheck.toml" if results.command else "pass this keyword"
         yield f"  if that is on purpose, {place}:"
         yield from (f"    {line}" for line in failure.lines_to_declare)
-    if results.command:
-        is_selectable = (
-            not results.command.startswith("backcheck trainer") and shown.op != "describe"
-        )
-        yield f"  repeat: {results.command}{f' --op {shown.op}' * is_selectable} --seed {results.seed}"
-    elif failure.example is not None:
-        yield f"  repeat: backcheck.check(..., seed={results.seed}).failures[{list(map(id, results.failures)).index(id(failure))}].example holds these arguments"
+    yield f"  repeat: {_repeat(failure, results)}"
     if failure.replay:
         yield f"  debug: {failure.replay}"
+
+
+def _repeat(failure: Failure, results: Results) -> str:
+    if not results.command:
+        number = [own is failure for own in results.failures].index(True)
+        return f"seed={results.seed}; the arguments are in report.failures[{number}].example"
+    op = failure.smallest.op
+    selection = "" if op in ("trainer", "describe") else f" --op {op}"
+    return f"{results.command}{selection} --seed {results.seed}"
 
 
 def _notes(failure: Failure) -> Iterator[str]:
@@ -113,6 +117,8 @@ def short(number: float, decimals: int = 0) -> str:
     return f"{number:.{decimals}e}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
-def some(names: list[str], most: int = 6) -> str:
+def some(names: list[str], most: int = 6, joint: str = ", ") -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return joint.join(names[:most]) + (
+        f" and {len(names) - most} more" if len(names) > most else ""
+    )

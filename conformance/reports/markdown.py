@@ -20,7 +20,7 @@ def failure_section(results: Results, folder: Path, stem: str) -> Iterator[str]:
         yield block(failures.lines(failure, results))
         if failure.picture and number <= MOST_PICTURES:
             figures.draw_failure(failure.picture, folder / f"{stem}-failure-{number}.png")
-            yield f"![The wrong elements, and the sizes that pass and fail]({stem}-failure-{number}.png)"
+            yield f"![The wrong elements, and the sizes tried]({stem}-failure-{number}.png)"
 
 
 def result_sections(results: Results, folder: Path, stem: str) -> Iterator[str]:

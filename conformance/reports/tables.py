@@ -63,7 +63,7 @@ def _gaps(findings: Sequence[Finding]) -> Iterator[str]:
         yield part if count == len(judged) else f"{part} in {_cases(count)}"
     declined = [str(own.message)[:60] for own in findings if own.reason == "declined"]
     if declined:
-        yield f"{_cases(len(declined))} ({some(declined, 2)})"
+        yield f"{_cases(len(declined))} ({some(declined, 2, ' / ')})"
     if refused := sum(own.reason == "raised" for own in findings):
         yield f"{_cases(refused)} that it refused"
 

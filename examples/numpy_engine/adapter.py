@@ -3,28 +3,28 @@
 import engine
 
 
-def run(layer, x):
+def _run(layer, x):
     return layer.forward(x), lambda dy: {"x": layer.backward(dy), **layer.grads}
 
 
 def linear(x, weight, bias):
-    return run(engine.Dense(weight=weight, bias=bias), x)
+    return _run(engine.Dense(weight=weight, bias=bias), x)
 
 
 def relu(x):
-    return run(engine.Relu(), x)
+    return _run(engine.Relu(), x)
 
 
 def flatten(x):
-    return run(engine.Flatten(), x)
+    return _run(engine.Flatten(), x)
 
 
 def conv2d(x, weight, bias, stride):  # it takes no padding, so those cases are unsupported
-    return run(engine.Conv(stride, weight=weight, bias=bias), x)
+    return _run(engine.Conv(stride, weight=weight, bias=bias), x)
 
 
 def max_pool2d(x, kernel):
-    return run(engine.MaxPool(kernel), x)
+    return _run(engine.MaxPool(kernel), x)
 
 
 def cross_entropy(logits, targets):

@@ -89,7 +89,7 @@ MISTAKES = {
             lambda c: c.x * c.weight + c.bias,
         ),
         forward(
-            "x and the transposed weight are multiplied elementwise, not as matrices",
+            "x and the weight are multiplied elementwise, not as matrices",
             lambda c: c.x * c.weight.T + c.bias,
         ),
         forward(

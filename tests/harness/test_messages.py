@@ -31,11 +31,12 @@ def test_an_engine_without_biases_is_diagnosed(check):
 
 def test_a_convention_is_suggested_beside_a_bug_that_remains(check):
     source = """
-    def attention(q, k, v, mask=False):
+    def attention(q, k, v, mask=None):
+        mask = False if mask is None else mask
         scores = np.where(mask, -1e30, q @ k.mT / q.shape[-1] ** 0.5)
         p = np.exp(scores - scores.max(-1, keepdims=True))
         return p / p.sum(-1, keepdims=True) @ v
-    """.replace("mask=False):", "mask=None):\n        mask = False if mask is None else mask")
+    """
     cases = (
         f"--op=attention/{name}" for name in ("plain", "mask", "padding-mask", "fully-masked-row")
     )
@@ -61,7 +62,8 @@ def test_a_models_own_bug_is_not_told_under_a_crash_that_it_never_meets(check):
             h = np.tanh(x @ params["0.weight"].T)
             error = h @ params["2.weight"].T - targets
             dy = 2 * error / error.size
-            grads = {"0.weight": (dy @ params["2.weight"] * (1 - h * h)).T @ x, "2.weight": dy.T @ h}
+            da = dy @ params["2.weight"] * (1 - h * h)
+            grads = {"0.weight": da.T @ x, "2.weight": dy.T @ h}
             for name in grads:
                 params[name] += lr * grads[name]
             return {"loss": np.mean(error**2), "grads": grads, "params": params}
@@ -133,7 +135,8 @@ def test_the_numbers_shown_for_ties_are_those_that_differ(looped):
 def test_shapes_and_causes_are_in_the_declared_layout(check):
     source = """
     def linear(x, weight, bias):
-        return x @ weight + bias, lambda dy: {"x": dy @ weight, "weight": x.T @ dy, "bias": dy.sum(0)}
+        back = lambda dy: {"x": dy @ weight, "weight": x.T @ dy, "bias": dy.sum(0)}
+        return x @ weight + bias, back
     def avg_pool2d(x, kernel): return x[:, ::kernel, ::kernel, :1]
     """
     toml = 'weight_layout = "in_out"\nimage_layout = "NHWC"'

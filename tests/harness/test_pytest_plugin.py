@@ -89,7 +89,7 @@ def pytest_runtest_call(item):
 
 def test_a_reply_belongs_to_its_case_after_a_test_was_stopped():
     Path("adapter.py").write_text(
-        "import time\ndef relu(x):\n    time.sleep(0.2)\n    return x.clip(0)\ndef tanh(x): return x"
+        "import time\ndef relu(x): return time.sleep(0.2) or x.clip(0)\ndef tanh(x): return x"
     )
     Path("conftest.py").write_text(STOPS_THE_FIRST)
     Path("backcheck.toml").write_text('pytest.adapter = "adapter.py"')

@@ -56,6 +56,7 @@ def test_the_example_passes_and_a_planted_bug_is_found(cli, root, edited):
 def test_the_example_without_its_declarations_is_told_each_of_them(cli, edited):
     for name in ("adapter.py", "engine.py"):
         Path(name).write_text(edited(f"examples/numpy_engine/{name}"))
+    Path("adapter.py").write_text(Path("adapter.py").read_text().replace("def seq", "def _seq"))
     result = cli("check", "adapter.py")
     lines = {line.strip() for line in result.out.splitlines() if line.startswith("    ")}
     assert len(lines) == 4

@@ -64,7 +64,8 @@ def test_a_fused_softmax_is_excused_only_before_cross_entropy(check):
 def test_an_inference_engine_passes_forward_only(check):
     source = """
     def sequential(params):
-        return lambda x, targets: {"loss": np.mean((np.tanh(x @ params["0.weight"].T) - targets) ** 2)}
+        weight = params["0.weight"]
+        return lambda x, targets: {"loss": np.mean((np.tanh(x @ weight.T) - targets) ** 2)}
     """
     result = check(source, toml=LINEAR_MODEL.format("tanh"))
     assert result.status == 0
@@ -78,7 +79,8 @@ def cross_entropy(logits, targets, ignore_index):
     counted = (targets != ignore_index)[:, None]
     picked = (targets[:, None] == np.arange(z.shape[1])) & counted
     n = {divisor}
-    return {shape}(-log_p[picked].sum() / n), lambda dy: {{"logits": {dy} * (np.exp(log_p) * counted - picked) / n}}
+    gradient = (np.exp(log_p) * counted - picked) / n
+    return {shape}(-log_p[picked].sum() / n), lambda dy: {{"logits": {dy} * gradient}}
 """
 
 
@@ -129,7 +131,8 @@ def test_crashes_on_other_ranks_do_not_block_the_search_for_a_convention(check):
     source = """
     def linear(x, weight, bias):
         rows, _ = x.shape
-        return x @ weight + bias, lambda dy: {"x": dy @ weight.T, "weight": x.T @ dy, "bias": dy.sum(0)}
+        back = lambda dy: {"x": dy @ weight.T, "weight": x.T @ dy, "bias": dy.sum(0)}
+        return x @ weight + bias, back
     """
     result = check(source)
     lines = [line.strip() for line in result.out.splitlines() if line.startswith("    ")]
