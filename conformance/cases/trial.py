@@ -17,6 +17,7 @@ from backcheck.oracle.architectures import Node, walk
 from backcheck.oracle.precision import HALF, Precision
 
 NO_PART_IN_THE_TRUTH = ("gradients", "bad_input", "eval_backward")
+SCHEDULES = ("warmup_cosine",)  # of the learning rate
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Trial:
     def declared_dtype(self) -> str | None:
         dtype = self.settings.declared(self.operation.name).get("dtype")
         # In mixed precision, an optimizer works on float32 copies of the weights.
-        return "float32" if dtype in HALF and "params" in self.operation.arrays else dtype
+        updates = "params" in self.operation.arrays or self.operation.name in SCHEDULES
+        return "float32" if dtype in HALF and updates else dtype
 
     @cached_property
     def precision(self) -> Precision:
@@ -57,7 +59,7 @@ class Trial:
         inner = self.convention("intermediates")
         return Precision(
             storage,
-            storage if inner == "same" or (inner in HALF and storage in HALF) else inner,
+            storage if inner == "same" or (inner, storage) == ("float16", "bfloat16") else inner,
             self.convention("products") == "tf32",
             self.convention("function_error"),
             self.convention("budget_factor"),

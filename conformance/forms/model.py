@@ -48,7 +48,7 @@ class ModelForm(Form):
             taps = {name: own.truth.shape for name, own in expected.items() if name.kind in TAPS}
             return replace(problem, expected=expected, taps=taps, flaw=flaw)
 
-        return first_sound(trial, attempt, 3 if is_users else ATTEMPTS)
+        return first_sound(trial, attempt, 3 if is_users or trial.precision.half else ATTEMPTS)
 
     def conventions(self, trial: Trial) -> list[str]:
         names = [name for op in operations_in(trial) for name in CATALOGUE[op].all_conventions]

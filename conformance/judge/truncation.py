@@ -17,7 +17,7 @@ MOST_CASES = 0.75
 
 def is_truncated(got: np.ndarray, truth: np.ndarray) -> bool:
     """Whether it is the truth with its last bits cut off, in nine elements of ten."""
-    if got.dtype.name not in HALF or got.shape != truth.shape:
+    if got.dtype.name not in HALF or got.shape != truth.shape or truth.dtype.kind != "f":
         return False
     nearest = np.atleast_1d(in_dtype(truth, got.dtype.name))
     goes_up = np.abs(nearest.astype(np.float64)) > np.abs(truth)
