@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from backcheck.oracle.budget import Expected, within_noise
+from backcheck.oracle.budget import FREE, Expected, within_noise
 from backcheck.oracle.evaluate import Computation, as_written, in_float64, run
 from backcheck.oracle.kinks import Jumps, blurred, find_jumps, labels_for
 from backcheck.oracle.names import Name, Tensors
@@ -71,7 +71,10 @@ def expect(
         x = arrays.get(name.as_kind("input")) if name.kind == "grad" else None
         x = truth.get(name.as_kind("layer_input")) if name.kind == "layer_grad" else x
         labels = labels_for(jumps[name], value, x)
-        if labels is None:  # only a run that took the truth's branches shows the rounding alone
+        if precision.half and (labels is None or np.mean(labels == FREE) > 0.5):
+            # Some branches change in every run here, so that is a part of the noise.
+            expected[name] = blurred(within_noise(value, own, precision, None, floor), jumps[name])
+        elif labels is None:  # only a run that took the truth's branches shows the rounding alone
             calmest = min(own, key=lambda result: float(np.abs(result - value).sum()))
             plain = within_noise(value, [calmest], precision, None, floor)
             expected[name] = blurred(plain, jumps[name])

@@ -42,7 +42,7 @@ class ModelForm(Form):
         def attempt(rng: np.random.Generator) -> Problem:
             problem = draw_model(trial, rng)
             expected = one_step(trial, problem.inputs, rng)
-            flaw = bluntness(trial, expected)
+            flaw = (_mostly_blunt if trial.precision.half else bluntness)(trial, expected)
             if trial.precision.is_plain and not is_users:
                 flaw = flaw or _coarseness(trial, expected)
             taps = {name: own.truth.shape for name, own in expected.items() if name.kind in TAPS}
@@ -91,6 +91,13 @@ def is_at_a_kink(expected: dict[Name, Expected]) -> bool:
     """Whether a branch that could go either way reaches the gradient of some parameter."""
     gradients = (own for name, own in expected.items() if name.kind == "grad")
     return any(own.blurred or own.labels is not None for own in gradients)
+
+
+def _mostly_blunt(trial: Trial, expected: dict[Name, Expected]) -> str | None:
+    """In half precision, every draw has gradients that changed branches blur. A pass says which."""
+    gradients = {name: own for name, own in expected.items() if name.kind == "grad"}
+    blunt = sum(own.is_blunt(trial.precision) for own in gradients.values())
+    return bluntness(trial, gradients) if 2 * blunt > len(gradients) else None
 
 
 def _coarseness(trial: Trial, expected: dict[Name, Expected]) -> str | None:
