@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 
-.PHONY: conformance test lint regression baseline bench sweep operators gpt2 llama docs
+.PHONY: conformance test lint regression baseline bench sweep operators gpt2 llama docs half liger jax
 
 conformance: $(READY)
 	$(BIN)/backcheck audit
@@ -39,6 +39,17 @@ llama: MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 gpt2 llama: $(READY)
 	$(INSTALL) ".[dev,gpt2]"
 	$(BIN)/python examples/pretrained.py $(MODEL)
+
+HALF_SEEDS ?= 101
+half: $(READY)
+	$(BIN)/python tools/half_table.py --seeds $(HALF_SEEDS)
+
+# Each goes into a folder of its own, and with no dependencies, which would replace PyTorch.
+liger: PACKAGES = triton==3.9.0 liger-kernel==0.8.7
+jax: PACKAGES = jax==0.10.2 jaxlib==0.10.2 opt_einsum absl-py
+liger jax: $(READY)
+	test -d .venv/$@ || $(BIN)/python -m pip install --quiet --no-deps --target .venv/$@ $(PACKAGES)
+	PYTHONPATH=.venv/$@ $(BIN)/python tools/$@_kernels.py
 
 docs: $(READY)
 	$(BIN)/python tools/reference_tables.py

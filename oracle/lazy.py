@@ -29,7 +29,16 @@ if TYPE_CHECKING:
     import torch
     import torch.nn.functional as F
 
-    from backcheck.oracle import edits, evaluate, expect, half_mistakes, mistakes, models, operators, optimizers
+    from backcheck.oracle import (
+        edits,
+        evaluate,
+        expect,
+        half_mistakes,
+        mistakes,
+        models,
+        operators,
+        optimizers,
+    )
 else:
     torch, F = ImportedOnUse("torch"), ImportedOnUse("torch.nn.functional")
     edits, evaluate, expect, half_mistakes, mistakes, models, operators, optimizers = (

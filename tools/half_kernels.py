@@ -1,4 +1,4 @@
-"""Right and wrong half-precision kernels, emulated on the CPU. Kernels and labels are model-written.
+"""Right and wrong half-precision kernels, emulated on the CPU. All of it is model-written.
 
 Each formula gets float32 copies of its inputs and returns (output, backward). `k.bug` switches one
 mistake on, and `k.stored` marks the values that a kernel of several passes would write to memory.

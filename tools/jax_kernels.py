@@ -18,7 +18,7 @@ VALUES = ("values",)  # each other size would be compiled anew
 
 
 def normal(*shape, dtype="float32"):
-    return jnp.asarray(np.random.normal(size=shape), dtype)  # backcheck seeds NumPy for each case
+    return jnp.asarray(np.random.normal(size=shape), dtype)  # backcheck seeds NumPy
 
 
 def softplus(function=jax.nn.softplus, slope=jax.nn.sigmoid):
@@ -43,8 +43,18 @@ def checks():
     """A name, the arguments of `backcheck.check`, and the tensor that must be found wrong."""
     x = (normal(8, 64),)
     yield "custom_vjp", (softplus(), lambda x: F.softplus(x), x), {"vary": VALUES}, None
-    yield "a wrong backward rule", (softplus(slope=jnp.tanh), lambda x: F.softplus(x), x), {"vary": ()}, "grad.x"
-    yield "a wrong plain call", (softplus(jax.nn.relu), lambda x: F.softplus(x), x), {"vary": ()}, "output"
+    yield (
+        "a wrong backward rule",
+        (softplus(slope=jnp.tanh), lambda x: F.softplus(x), x),
+        {"vary": ()},
+        "grad.x",
+    )
+    yield (
+        "a wrong plain call",
+        (softplus(jax.nn.relu), lambda x: F.softplus(x), x),
+        {"vary": ()},
+        "output",
+    )
     example = normal(8, 20), jnp.asarray(np.random.randint(20, size=8))
     yield "integers", (jax.jit(cross_entropy), cross_entropy_reference, example), {}, None
     for dtype in ("float32", "bfloat16", "float16"):

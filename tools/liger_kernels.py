@@ -1,6 +1,7 @@
 """Checks Liger-Kernel's Triton kernels through the public API, on Triton's CPU interpreter.
 
-Only in float32 and float16: the interpreter's own bfloat16 is wrong.
+Only in float32 and float16: the interpreter's own bfloat16 is wrong. It runs each row in Python,
+so the examples keep their rows few. A failure is printed, and is Liger's or the interpreter's.
 """
 
 import argparse
@@ -9,12 +10,11 @@ import os
 os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when a kernel is defined
 
 import torch
-import torch.distributed.tensor  # Liger's SwiGLU uses it without importing it
 import torch.nn.functional as F
 from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
+from liger_kernel.ops.relu_squared import LigerReLUSquaredFunction
 from liger_kernel.ops.rope import LigerRopeFunction
 from liger_kernel.ops.softmax import LigerSoftmaxFunction
-from liger_kernel.ops.swiglu import LigerSiLUMulFunction
 
 import backcheck
 
@@ -51,15 +51,20 @@ def checks(dtype):
             lambda logits, targets: LigerCrossEntropyFunction.apply(logits, targets, None)[0],
             lambda logits, targets: F.cross_entropy(logits, targets),
             lambda N=[6], V=96: (normal(N, V), torch.randint(V, (N,))),
-            {},
-        ),
-        "swiglu": (
-            LigerSiLUMulFunction.apply,
-            lambda gate, up: F.silu(gate) * up,
-            lambda N=[4], D=96: (normal(N, D), normal(N, D)),
             in_place,
         ),
-        "rope": (LigerRopeFunction.apply, rope_reference, rope_example, in_place | {"max_size": 64}),
+        "relu_squared": (
+            LigerReLUSquaredFunction.apply,
+            lambda x: x.relu().square(),
+            lambda N=[4], D=96: (normal(N, D),),
+            {},
+        ),
+        "rope": (
+            LigerRopeFunction.apply,
+            rope_reference,
+            rope_example,
+            in_place | {"max_size": 64},
+        ),
     }
 
 
@@ -67,8 +72,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="*", help=f"of {', '.join(checks(torch.float32))}")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "float16"])
     args, passed = parser.parse_args(), True
-    for dtype in (torch.float32, torch.float16):
+    for dtype in (getattr(torch, name) for name in args.dtypes):
         for name, (kernel, reference, example, declared) in checks(dtype).items():
             if name in args.kernels or not args.kernels:
                 report = backcheck.check(kernel, reference, example, seed=args.seed, **declared)

@@ -254,7 +254,7 @@ class JaxRun(InterleavedRun):
         plain = _jax_outputs(function(*self.positional(given)))
         if not leaves:
             return plain, None
-        # jax.vjp runs the forward rule of a custom_vjp in place of its function. Both must be right.
+        # jax.vjp runs a custom_vjp's forward rule in place of its function. Both must be right.
         for name, value in plain.items():
             self.record(PLAIN_CALL + str(name), value)
         ends = [name for name in plain if name.as_kind("dy") in self.arrays]

@@ -170,7 +170,10 @@ def _weights_budget(weights: np.ndarray, runs: list[np.ndarray], precision: Prec
 
 
 def _loss_budget(trial: Trial, losses: np.ndarray, runs: list[np.ndarray]) -> Expected:
-    stray, last_place = np.abs(np.array(runs) - losses).max(axis=0), trial.precision.eps * abs(losses)
+    stray, last_place = (
+        np.abs(np.array(runs) - losses).max(axis=0),
+        trial.precision.eps * abs(losses),
+    )
     if trial.precision.half:  # the runs keep the loss in float32, which an engine need not do
         budget = HALF_SAFETY * np.maximum.accumulate(stray + TINY) + last_place
     else:

@@ -27,7 +27,7 @@ def is_truncated(got: np.ndarray, truth: np.ndarray) -> bool:
 
 
 def with_truncation_noted(observations: Sequence[Observation]) -> list[Observation]:
-    """Of all the cases of one operation. It is no failure, since a rounded constant can do it too."""
+    """Of all the cases of one operation. A rounded constant can do it too, so it is no failure."""
     first, *others = observations
     dtype = first.trial.precision.storage
     if dtype not in HALF or any(own.finding.bad for own in observations):
@@ -50,8 +50,8 @@ def with_truncation_noted(observations: Sequence[Observation]) -> list[Observati
         )
     if drifting:
         notes.append(
-            f"a drift towards zero in {', '.join(map(str, drifting))}: it is within the budget, but "
-            f"too small in most cases. Truncation does that, as can a constant rounded to {dtype}"
+            f"a drift towards zero in {', '.join(map(str, drifting))}: it is within the budget, "
+            "but too small in most cases. Truncation does that, and so can a rounded constant"
         )
     return [replace(first, finding=replace(first.finding, notes=notes)), *others]
 

@@ -27,7 +27,9 @@ def _in_half(function, dtype):
             return _in_half(result, dtype)
         if isinstance(result, tuple) and callable(result[-1]):
             return result[0].astype(dtype), _in_half(result[1], dtype)
-        masters = {"params": result["params"]} if isinstance(result, dict) and "params" in result else {}
+        masters = (
+            {"params": result["params"]} if isinstance(result, dict) and "params" in result else {}
+        )
         result = _mapped(lambda array: array.astype(dtype), result)
         return result | masters if masters else result
 
