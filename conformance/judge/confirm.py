@@ -62,6 +62,7 @@ def _unconfirmed(observations: Sequence[Observation]) -> dict[Name, float]:
         name
         for name, own in example.items()
         if name.kind in ("output", "grad", "state") and name in observations[0].got
+        if observations[0].finding.measure(name) or not own.is_judged
         if own.truth.size and not (own.is_judged and own.is_zero(precision))
     ]
     errors = dict.fromkeys(wanted, math.inf)

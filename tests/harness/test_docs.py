@@ -14,10 +14,7 @@ import pytest
 
 from backcheck.conformance import config
 
-PAGES = [
-    "README.md",
-    *(f"docs/{name}.md" for name in ("checking", "trainer", "protocol", "conventions", "engine")),
-]
+PAGES = [f"docs/{name}.md" for name in ("api", "checking", "trainer", "protocol", "conventions", "engine")]
 
 
 def blocks(path):
@@ -41,14 +38,12 @@ def test_every_example_runs(root, page):
     config.load(None, Path())  # raises if the page's backcheck.toml is not valid
 
 
-def test_the_readme_shows_a_real_failure(root, cli, edited):
-    Path("adapter.py").write_text(
-        edited("backcheck/starters/python/adapter.py", ("- mean(g) ", ""))
-    )
-    (shown,) = [code for language, code in blocks(root / "README.md") if language == "text"]
-    assert re.sub(r"\d\.\de\d", "", shown) in re.sub(
-        r"\d\.\de\d", "", cli("check", "adapter.py").out
-    )
+def test_the_readme_shows_a_real_failure(root):
+    (_, code), (_, shown), *_ = blocks(root / "README.md")
+    Path("test_norm.py").write_text(code, "utf-8")
+    with pytest.raises(AssertionError) as failure:
+        runpy.run_path(str(Path("test_norm.py").absolute()))["test_rms_norm"]()
+    assert shown in str(failure.value)
 
 
 def test_the_c_adapter_in_the_docs_is_the_starters_and_is_short(root):
