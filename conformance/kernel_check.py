@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from backcheck.common.errors import InputError
@@ -37,7 +38,7 @@ def check_kernel(
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
     settings = Settings(config.declarations(declared), vary=vary)
 
-    with own_random_state(seed % (1 << 32)):
+    with own_random_state(seed % (1 << 32)), np.errstate(all="ignore"):
         weights = _shared_weights(kernel, reference)
         operation = user_operation(_name_of(kernel), reference, example, backward, vary, weights)
         engine = KernelEngine(kernel, operation)

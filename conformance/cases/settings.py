@@ -49,6 +49,8 @@ class Settings:
         ]
         notes = [f"settings were read from {self.path}"] if self.path else []
         if self.searched:
-            notes.append(f"no backcheck.toml was found in {' or '.join(map(str, self.searched))}")
+            folders = {own.resolve(): str(own) for own in self.searched}.values()
+            places = ("the current folder" if own == "." else own for own in folders)
+            notes.append(f"no backcheck.toml was found in {' or '.join(places)}")
         notes += [f"{path} was not read; name it with --config" for path in self.unread]
         return notes + [f"declared: {'; '.join(loosening)}"] * bool(loosening)

@@ -23,6 +23,9 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
         finding = replace(
             first.finding, verdict="error", reason=None, message=_why_nothing(observations)
         )
+    elif first.trial.operation.is_users and first.finding.verdict == "unsupported":
+        message = f"the example itself was not compared: {first.finding.message}"
+        finding = replace(first.finding, verdict="error", reason=None, message=message)
     elif first.trial.operation.is_users and (coarse := _unconfirmed(observations)):
         name, error = max(coarse.items(), key=lambda own: own[1])
         names = ", ".join(map(str, list(coarse)[:4]))

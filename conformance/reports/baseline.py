@@ -1,6 +1,7 @@
 """The regression gate. It compares verdicts and never numbers, so rounding cannot trip it."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,6 +128,9 @@ def _how_it_differs(old: Document, new: Document) -> str | None:
     """A known failure is tolerated only while it is the same one, or a part of it."""
     if old["verdict"] != new["verdict"]:
         return f"was {old['verdict']}, is now {new['verdict']}"
+    kinds = [re.sub(r"[\d.]+|:.*", "", str(own.get("message")), flags=re.S) for own in (old, new)]
+    if old["verdict"] == "error" and old.get("message") and kinds[0] != kinds[1]:
+        return f"it is another error now: {new.get('message')}"
     before, now = old.get("tensor"), new.get("tensor")
     if before and now != before and now not in old.get("wrong", ()):
         return f"failed in {before}, now fails in {now}"

@@ -65,7 +65,7 @@ def _gaps(findings: Sequence[Finding]) -> Iterator[str]:
     if declined:
         yield f"{_cases(len(declined))} ({some(declined, 2, ' / ')})"
     if refused := sum(own.reason == "raised" for own in findings):
-        yield f"{_cases(refused)} that it refused"
+        yield f"{_cases(refused)} (see the notes)"
 
 
 def _cases(count: int) -> str:

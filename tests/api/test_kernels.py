@@ -102,6 +102,15 @@ def test_a_kernel_may_refuse_a_derived_case_but_not_the_example():
     assert not backcheck.check(kernel, torch.sin, (randn(3, 7),)).passed
 
 
+def test_the_example_is_among_what_was_compared():
+    def kernel(x):
+        if x.shape == (3, 8):
+            raise NotImplementedError
+        return x.sin()
+
+    assert not backcheck.check(kernel, torch.sin, (randn(3, 8),), vary=["sizes"]).passed
+
+
 def test_a_changed_input_fails_unless_it_is_declared():
     arguments = lambda x: x.relu_(), lambda x: x.relu(), (randn(3, 8),)
     assert backcheck.check(*arguments, vary=()).failures[0].tensor == "changed.x"

@@ -18,6 +18,7 @@ from backcheck.conformance.runner import case_ids
 RIGHT = "def relu(x): return np.maximum(x, 0), lambda dy: {'x': dy * (x > 0)}\n"
 WRONG = "def tanh(x): return x\n"
 PASS, FAIL = {"verdict": "pass"}, {"verdict": "fail"}
+RAISED = {"verdict": "error", "message": "ValueError: 2 rows"}
 BACKWARD = FAIL | {"tensor": "grad.x", "wrong": ["grad.x"]}
 
 
@@ -40,6 +41,8 @@ BACKWARD = FAIL | {"tensor": "grad.x", "wrong": ["grad.x"]}
         (BACKWARD, FAIL | {"tensor": "output", "wrong": ["output", "grad.x"]}, "regressions"),
         (BACKWARD, BACKWARD | {"wrong": ["grad.x", "grad.weight"]}, "regressions"),
         (FAIL, {"verdict": "error"}, "regressions"),
+        (RAISED, RAISED | {"message": "ValueError: 3 rows"}, "tolerated"),
+        (RAISED, RAISED | {"message": "it was killed by signal 11"}, "regressions"),
         (FAIL, PASS, "fixed"),
     ],
 )

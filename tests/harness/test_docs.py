@@ -14,7 +14,10 @@ import pytest
 
 from backcheck.conformance import config
 
-PAGES = [f"docs/{name}.md" for name in ("api", "checking", "trainer", "protocol", "conventions", "engine")]
+PAGES = [
+    f"docs/{name}.md"
+    for name in ("api", "checking", "trainer", "protocol", "conventions", "engine")
+]
 
 
 def blocks(path):
