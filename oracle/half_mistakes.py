@@ -25,7 +25,7 @@ from backcheck.oracle.operators import (
 from backcheck.oracle.precision import dtype_named, limits
 
 BLOCKS = (1, 8, 16, 32, 64, 128, 256)  # terms that are summed exactly between two roundings
-MOST_PARTIAL_SUMS = 20_000_000
+MOST_PARTIAL_SUMS, LONGEST_LOOP = 20_000_000, 10_000
 MATRIX_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default)
 VARIANCES = (aten.var_mean.correction, aten.var_mean.dim)
 TURNS = re.compile(r"sin|cos|polar")
@@ -38,6 +38,7 @@ class Mistake:
 
     accumulates: tuple[int, ...] = ()  # steps whose sum is rounded after each block of terms
     block: int = 1
+    exact_terms: bool = False  # a block is not rounded before it is added
     overflows: tuple[int, ...] = ()  # steps whose result is infinite beyond the type's range
     undivided: bool = False  # and of a mean, it is the sum that overflows
     indices: bool = False  # ranges and integer inputs are rounded
@@ -91,12 +92,22 @@ class Mistaken(OperatorMode):
             if y.numel() * a.shape[-1] / block > MOST_PARTIAL_SUMS:
                 raise ValueError("too many partial sums")
             parts = torch.einsum("...mpk,...npk->...mnp", _blocks(a, block), _blocks(b.mT, block))
-            return y - a @ b + self.running(parts, -1)[..., -1]
+            return y - a @ b + self.total(parts)
         x = args[0]
         axes = sorted(a % x.ndim for a in (args[1] if len(args) > 1 else ()) or range(x.ndim))
         terms = x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
-        total = self.running(_blocks(terms, block).sum(-1), -1)[..., -1]
+        total = self.total(_blocks(terms, block).sum(-1))
         return total.reshape(y.shape) / (terms.shape[-1] if func in MEANS else 1)
+
+    def total(self, parts: Tensor) -> Tensor:
+        """Over the last axis."""
+        if not self.mistake.exact_terms:
+            return self.running(parts, -1)[..., -1]
+        cell = to_numpy(parts.new_zeros(parts.shape[:-1], dtype=self.dtype))
+        with np.errstate(all="ignore"):
+            for part in np.moveaxis(to_numpy(parts), -1, 0):
+                cell[...] = cell + np.asarray(part)
+        return to_torch(cell).to(parts).reshape(cell.shape)
 
     def running(self, terms: Tensor, dim: int) -> Tensor:
         with np.errstate(all="ignore"):
@@ -162,4 +173,6 @@ def possible(steps: list[Step], dtype: str) -> Iterator[Mistake]:
     longest = sorted(sums, key=lambda number: -steps[number].terms)[:6]
     for chosen in dict.fromkeys([*((number,) for number in longest), sums]):
         terms = max((steps[number].terms for number in chosen), default=0)
-        yield from (Mistake(chosen, block) for block in BLOCKS if 2 * block < terms)
+        for block in (block for block in BLOCKS if 2 * block < terms):
+            yield Mistake(chosen, block)
+            yield from [Mistake(chosen, block, exact_terms=True)] * (terms < block * LONGEST_LOOP)

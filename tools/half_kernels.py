@@ -146,7 +146,7 @@ def rope(k: Style, x: Tensor) -> Any:
 
 def attention(k: Style, q: Tensor, key: Tensor, v: Tensor) -> Any:
     """Causal, with an online softmax over tiles of keys. The factors of each product are low."""
-    length, scale = q.shape[-2], q.shape[-1] ** -0.5
+    length, scale = q.shape[-2], k.stored(torch.tensor(q.shape[-1] ** -0.5))
     ahead = torch.ones(length, length, dtype=torch.bool).triu(1 + (k.bug == "sees one ahead"))
     scores = k.stored(q @ key.mT * scale).masked_fill(ahead, -math.inf)
     top, total, out = scores[..., :1], 0, 0

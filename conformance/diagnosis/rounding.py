@@ -12,7 +12,7 @@ from backcheck.conformance.diagnosis.randomness import LARGE_MOVE, has_random_er
 from backcheck.conformance.judge.examine import Observation
 from backcheck.conformance.judge.measure import measure, relative_error
 from backcheck.conformance.judge.results import Failure
-from backcheck.oracle.precision import HALF, Precision
+from backcheck.oracle.precision import HALF, Precision, in_dtype
 
 COARSEST = 0.05  # no rounding of ordinary values gives a larger relative error
 FACTORS = (2, 3, 5, 10, 20, 30, 50, 100)
@@ -47,7 +47,9 @@ def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
         return None
 
     share = max(lab.with_full_budgets(own).finding.share or 0 for own in by_share[-8:])
-    for choices in _declarations(precision, share, is_random):
+    held = _half_types_holding(samples) if is_random and precision.storage not in HALF else []
+    likeliest = [{"intermediates": dtype} for dtype in held[-1:]]
+    for choices in [*likeliest, *_declarations(precision, share, is_random)]:
         if Lab(lab.engine, samples).declaring(choices).failing:
             continue
         declared = lab.declaring(choices)
@@ -64,6 +66,12 @@ def only_rounding(lab: Lab) -> tuple[Failure, Lab] | None:
             )
             return failure_of(mended, cause=cause, declare=choices), declared
     return None
+
+
+def _half_types_holding(failing: Sequence[Observation]) -> list[str]:
+    """Results that all fit a half type have been through it. A table may leave large values out."""
+    got = np.concatenate([own.got[own.finding.wrong[0].name].ravel() for own in failing])
+    return [dtype for dtype in HALF if np.mean(in_dtype(got, dtype) == got) > 0.9]
 
 
 def _is_a_bug_in_half(lab: Lab, failing: Sequence[Observation], worst: Observation) -> bool:

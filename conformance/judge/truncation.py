@@ -11,6 +11,7 @@ from backcheck.oracle.names import Name
 from backcheck.oracle.precision import HALF, in_dtype
 
 ENOUGH_ELEMENTS = 20  # that rounding to nearest would have moved away from zero
+MOST_ELEMENTS = 4096
 ENOUGH_CASES = 3
 MOST_CASES = 0.75
 
@@ -19,10 +20,12 @@ def is_truncated(got: np.ndarray, truth: np.ndarray) -> bool:
     """Whether it is the truth with its last bits cut off, in nine elements of ten."""
     if got.dtype.name not in HALF or got.shape != truth.shape or truth.dtype.kind != "f":
         return False
-    nearest = np.atleast_1d(in_dtype(truth, got.dtype.name))
+    got, truth = got.ravel()[:MOST_ELEMENTS], truth.ravel()[:MOST_ELEMENTS]
+    truth, first = np.unique(truth, return_index=True)  # equal values are rounded alike
+    got, nearest = got[first], in_dtype(truth, got.dtype.name)
     goes_up = np.abs(nearest.astype(np.float64)) > np.abs(truth)
     cut = (nearest.view(np.int16) - goes_up.astype(np.int16)).view(got.dtype)
-    same = np.atleast_1d(got) == cut
+    same = got == cut
     return bool(goes_up.sum() >= ENOUGH_ELEMENTS and min(same.mean(), same[goes_up].mean()) > 0.9)
 
 
@@ -40,7 +43,7 @@ def with_truncation_noted(observations: Sequence[Observation]) -> list[Observati
         if own.trial.case.change is None or own.trial.case.change.kind in VALUES
     ]
     names = dict.fromkeys(m.name for m in first.finding.measures if m.name in first.got)
-    cut = [n for n in names if any(_is_cut(own, n) for own in distinct)]
+    cut = [n for n in names if _is_mostly_cut(distinct, n)]
     drifting = [n for n in names if n not in cut and _drifts_down(distinct, n)]
     notes = list(first.finding.notes)
     if cut:
@@ -56,9 +59,15 @@ def with_truncation_noted(observations: Sequence[Observation]) -> list[Observati
     return [replace(first, finding=replace(first.finding, notes=notes)), *others]
 
 
-def _is_cut(seen: Observation, name: Name) -> bool:
-    is_judged = seen.finding.measure(name) is not None and name in seen.problem.expected
-    return is_judged and is_truncated(seen.got[name], seen.problem.expected[name].truth)
+def _is_mostly_cut(observations: Sequence[Observation], name: Name) -> bool:
+    """In a single case, a factor that was rounded to nearest can look the same."""
+    verdicts = [
+        is_truncated(own.got[name], own.problem.expected[name].truth)
+        for own in observations
+        if own.finding.measure(name) and name in own.problem.expected
+        if own.got[name].size >= 3 * ENOUGH_ELEMENTS
+    ]
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _drifts_down(observations: Sequence[Observation], name: Name) -> bool:

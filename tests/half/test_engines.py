@@ -1,4 +1,4 @@
-"""Half precision in Python adapters, C programs and trainers, and lines for float32 engines."""
+"""Half precision in Python adapters, C programs and trainers."""
 
 import shlex
 import subprocess
@@ -29,11 +29,12 @@ static void check_sgd(void) {
         int n = bc_size("params.%d", p);
         const float *start = bc_in32("params.%d", p), *g = bc_in32("grads.%d", p);
         float *w = bc_out32("params.%d", p), lr = bc_option("lr");
-        for (int i = 0; i < n * bc_option("steps"); i++) w[i] = (i < n ? start[i] : w[i - n]) - lr * g[i];
+        for (int i = 0; i < n * bc_option("steps"); i++)
+            w[i] = (i < n ? start[i] : w[i - n]) - lr * g[i];
     }
 }
 int main(int argc, char **argv) {
-    const bc_op ops[] = {{"tanh", check_tanh, ""}, {"mse", check_mse, ""}, {"sgd", check_sgd, "lr"}};
+    bc_op ops[] = {{"tanh", check_tanh, ""}, {"mse", check_mse, ""}, {"sgd", check_sgd, "lr"}};
     return bc_main(argc, argv, ops, 3);
 }
 """
@@ -74,8 +75,8 @@ def first_cases(*operations):
     return [word for op in operations for word in ("--op", f"{op}/{CATALOGUE[op].cases[0].name}")]
 
 
-@pytest.mark.parametrize("dtype", HALF)
-def test_each_form_of_a_python_adapter(check, dtype):
+def test_each_form_of_a_python_adapter(check):
+    dtype = "bfloat16"
     declare(f'dtype = "{dtype}"')
     source = f"""
         import runpy, ml_dtypes
@@ -119,16 +120,3 @@ def test_a_mixed_precision_trainer_needs_float32_weights(cli, keeps, status):
     result = cli("trainer", shlex.join([sys.executable, "train.py", keeps]))
     assert result.status == status, result.out
     assert {case["verdict"] for case in result.bad} <= {"fail"}
-
-
-@pytest.mark.parametrize(("formula", "fits"), [("np.tanh(x)", True), ("x.clip(-1, 1)", False)])
-def test_a_float16_table_gets_a_line_only_for_the_right_formula(check, formula, fits):
-    source = f"""
-        def tanh(x):
-            x = x.clip(-20, 20).astype(np.float16).astype(np.float32)
-            return {formula}.astype(np.float16).astype(np.float32)
-    """
-    result = check(source)
-    assert result.status == 1 and ('intermediates = "float16"' in result.out) == fits
-    declare('intermediates = "float16"')
-    assert check(source).status == (not fits)

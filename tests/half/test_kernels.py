@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import backcheck
 
@@ -81,25 +82,36 @@ def test_truncation_inside_shows_as_a_drift():
     assert report.passed and "a drift towards zero in output" in str(report)
 
 
-@pytest.mark.parametrize(
-    ("steps", "declared", "key"),
-    [(4, {"intermediates": "float32"}, "intermediates"), (40, {}, "budget_factor")],
-)
-def test_a_kernel_that_only_rounds_more_gets_a_line_that_accepts_it(steps, declared, key):
+def test_a_kernel_that_only_rounds_more_gets_a_factor_that_accepts_it():
     def kernel(x):
-        factors = torch.linspace(1.1, 1.9, steps).tolist()
+        factors = torch.linspace(1.1, 1.9, 40).tolist()
         for factor in [*factors, *(1 / factor for factor in factors)]:
             x = (x.float() * factor).to(BF16)
         return x * 3
 
-    def checked(**keywords):
-        example = lambda N=[512]: (torch.randn(N).to(BF16),)  # noqa: E731
-        arguments = kernel, lambda x: x * 3, example
-        return backcheck.check(*arguments, vary=["layouts"], backward=False, **keywords)
+    arguments = kernel, lambda x: x * 3, lambda N=[512]: (torch.randn(N).to(BF16),)
+    keywords = {"vary": ["layouts"], "backward": False}
+    (failure,) = backcheck.check(*arguments, **keywords).failures
+    assert "the formula fits" in failure.cause and list(failure.declare) == ["budget_factor"]
+    assert backcheck.check(*arguments, **keywords, **failure.declare).passed
 
-    (failure,) = checked(**declared).failures
-    assert "the formula fits" in failure.cause and list(failure.declare) == [key]
-    assert checked(**failure.declare).passed
+
+def test_a_kernel_that_is_not_fused_as_declared_is_told_so(checked):
+    keywords = {"fused": False, "vary": ["layouts"], "backward": False, "intermediates": "float32"}
+    (failure,) = checked("scan", BF16, **keywords).failures
+    assert failure.declare == {"intermediates": "bfloat16"}
+
+
+@pytest.mark.parametrize(("formula", "fits"), [(torch.tanh, True), (F.hardtanh, False)])
+def test_a_float16_table_gets_a_line_only_for_the_right_formula(formula, fits):
+    def kernel(x):
+        return formula(x.half().float()).half().float()
+
+    arguments = kernel, lambda x: x.tanh(), lambda N=[256]: (torch.randn(N),)
+    keywords = {"vary": ["layouts"], "backward": False}
+    (failure,) = backcheck.check(*arguments, **keywords).failures
+    assert failure.declare == ({"intermediates": "float16"} if fits else {})
+    assert backcheck.check(*arguments, **keywords, intermediates="float16").passed == fits
 
 
 def test_a_result_of_another_dtype_fails():
