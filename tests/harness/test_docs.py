@@ -17,7 +17,7 @@ from backcheck.conformance import config
 PAGES = [
     f"docs/{name}.md"
     for name in ("api", "checking", "trainer", "protocol", "conventions", "engine")
-]
+] + ["docs/half-precision.md"]
 
 
 def blocks(path):
