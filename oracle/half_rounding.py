@@ -103,7 +103,9 @@ class HalfRounding(OperatorMode):
     def constant(self, value: float) -> float:
         """By half of what rounding could: five deviations of that already cover the whole."""
         held = torch.tensor(value, dtype=torch.float64).to(getattr(torch, self.precision.coarsest))
-        return value if held.item() == value else value * (1 + self.eps * self.rng.uniform(-1, 1) / 4)
+        return (
+            value if held.item() == value else value * (1 + self.eps * self.rng.uniform(-1, 1) / 4)
+        )
 
     def softmax_backward(self, dy: Tensor, y: Tensor, dim: int, *_: Any) -> Tensor:
         """FlashAttention takes Σ dy·y from its output, which is stored in the half type."""

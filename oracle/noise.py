@@ -99,7 +99,9 @@ def _in_half_precision(
         types = standing_in(precision)
         given = tensors_for(computation, arrays, types)
         for name, tensor in given.items():
-            is_factor = name.kind == "dy" and not tensor.ndim  # moving it would only blunt the slope
+            is_factor = (
+                name.kind == "dy" and not tensor.ndim
+            )  # moving it would only blunt the slope
             if name.kind in MOVED and tensor.dtype == torch.float32 and not is_factor:
                 tensor.copy_(rounding.moved(tensor))
         with rounding:

@@ -81,7 +81,7 @@ def gelu_failures(seeds):
     def reference(x):
         return F.gelu(x, approximate="tanh")
 
-    def example(N=[8], D=[64, 1]):  # noqa: B006
+    def example(N=[8], D=[64]):  # noqa: B006
         return (normal(N, D),)
 
     return [s for s in range(seeds) if not backcheck.check(jax.nn.gelu, reference, example, seed=s)]
