@@ -44,7 +44,7 @@ def cause_of(lab: Lab, group: Sequence[Observation], name: Name) -> tuple[Cause,
         own
         for own in group
         if name in own.got and not own.trial.case.promise
-        if (wrong := own.finding.measure(name)) and not wrong.passed and not wrong.problem
+        if (found := own.finding.measure(name)) and not found.passed and not found.problem
     ]
     by_share = sorted(usable, key=lambda own: -_share(own, name))
     witnesses = [lab.with_full_budgets(own) for own in by_share[:WITNESSES]]

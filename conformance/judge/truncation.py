@@ -78,4 +78,4 @@ def _drifts_down(observations: Sequence[Observation], name: Name) -> bool:
         if (measure := own.finding.measure(name)) and name in own.problem.expected
         if own.problem.expected[name].usual_slope < own.trial.precision.eps / 3
     ]
-    return len(drifts) >= ENOUGH_CASES and np.mean(np.less(drifts, -1)) >= MOST_CASES
+    return len(drifts) >= ENOUGH_CASES and bool(np.mean(np.less(drifts, -1)) >= MOST_CASES)
