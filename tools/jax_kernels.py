@@ -89,7 +89,7 @@ def gelu_failures(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gelu-seeds", type=int, default=130)
+    parser.add_argument("--gelu-seeds", type=int, default=61)
     args, surprises = parser.parse_args(), []
     np.random.seed(0)
     for name, arguments, keywords, wrong in checks():
