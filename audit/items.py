@@ -1,212 +1,223 @@
 """The 23 items of the published audit of the Gekko ML framework, under its numbers."""
 
-from backcheck.audit.behaviour import data, initializers, packaging, persistence, training
+from collections.abc import Callable
+
+from backcheck.audit.behaviour import data, packaging, persistence, training
+from backcheck.audit.behaviour import initializers as own_initializers
+from backcheck.audit.checks import (
+    adam,
+    batching,
+    build,
+    files,
+    initializers,
+    linear,
+    networks,
+    operations,
+    types,
+)
 from backcheck.audit.faults import activations, dense, losses, norms, optimizers, windows
 from backcheck.audit.faults import data as data_faults
 from backcheck.audit.faults import training as training_faults
-from backcheck.audit.records import Bug
+from backcheck.audit.records import Fault, Item
+from backcheck.audit.rulings import Ruling
+from backcheck.audit.subject import Subject
+
+
+def numerical(
+    number: int, wrong: str, check: Callable[[Subject, str], Ruling], ops: str, fault: Fault
+) -> Item:
+    """An item that is checked on each implementation of the operations `ops`."""
+    names = tuple(ops.split())
+    return Item(
+        number, "numerical", wrong, lambda s: s.rule_each(check, *names), [fault], operations=names
+    )
+
 
 ITEMS = [
-    Bug(
+    numerical(
         1,
-        "numerical",
         "Linear draws new weights in every forward pass",
-        cases=("linear/plain", "linear/rank-3"),
-        fault=[dense.redrawn_weights],
-        shows_in="output",
-        cause="two identical calls",
+        linear.keeps_its_weights,
+        "linear",
+        Fault([dense.redrawn_weights], "two identical calls"),
     ),
-    Bug(
+    numerical(
         2,
-        "numerical",
         "Linear multiplies elementwise, not as matrices",
-        cases=("linear/square",),
-        fault=dense.elementwise_product,
-        shows_in="output",
-        cause="elementwise",
+        linear.multiplies_matrices,
+        "linear",
+        Fault(dense.elementwise_product, "one element, not a row"),
     ),
-    Bug(
+    numerical(
         3,
-        "numerical",
         "Backward gives each layer the network's input, not its own",
-        cases=("sequential/dense", "sequential/dense-curve"),
-        fault=[dense.network_input_everywhere],
-        shows_in="grad.4.weight",
-        cause="network's input",
+        networks.gives_layers_their_input,
+        "sequential mlp",
+        Fault([dense.network_input_everywhere], "network's input"),
     ),
-    Bug(
+    numerical(
         4,
-        "numerical",
         "The bias gradient is summed over features, not the batch",
-        cases=("linear/square",),
-        fault=dense.bias_summed_over_features,
-        shows_in="grad.bias",
-        cause="wrong axis",
+        linear.sums_bias_over_batch,
+        "linear",
+        Fault(dense.bias_summed_over_features, "summed over the features"),
     ),
-    Bug(
+    numerical(
         5,
-        "numerical",
         "Softmax's backward is the sigmoid's derivative",
-        cases=("softmax/plain", "softmax/square", "softmax/rank-3"),
-        fault=activations.softmax_as_sigmoid,
-        shows_in="grad.x",
-        cause="diagonal",
+        operations.softmax_has_its_jacobian,
+        "softmax",
+        Fault(activations.softmax_as_sigmoid, "diagonal"),
     ),
-    Bug(
+    numerical(
         6,
-        "numerical",
         "Softmax overflows: the row maximum is not subtracted",
-        cases=("softmax/huge", "softmax/saturated"),
-        fault=activations.softmax_unshifted,
-        shows_in="output",
-        cause="maximum is not subtracted",
+        operations.softmax_is_stable,
+        "softmax",
+        Fault(activations.softmax_unshifted, "maximum is not subtracted"),
     ),
-    Bug(
+    Item(
         7,
         "behavioural",
         "The initializers exist, but no layer uses them",
-        behaviour=initializers.layers_use_their_initializer,
-        fault=[training_faults.initializer_unused],
-        shows_in="used",
+        initializers.layers_use_initializers,
+        [Fault([training_faults.initializer_unused], "a layer that is given")],
+        behaviour=own_initializers.layers_use_their_initializer,
     ),
-    Bug(
+    Item(
         8,
         "behavioural",
         "The He initializer cannot be called from outside",
-        behaviour=initializers.each_initializer_works,
-        fault=[training_faults.he_is_private],
-        shows_in="public",
+        initializers.he_can_be_called,
+        not_put_back="Python has no private members",
+        behaviour=own_initializers.each_initializer_works,
     ),
-    Bug(
+    Item(
         9,
         "feature",
         "There is no convolution, pooling or Flatten",
-        cases=("conv2d", "max_pool2d", "avg_pool2d", "flatten"),
-        fault=[windows.flipped_kernel],
-        shows_in="output",
-        cause="flipped",
-        stand_in="a flipped kernel",
+        operations.has_image_layers,
+        [
+            Fault([windows.flipped_kernel], "output is wrong in conv2d", "a flipped kernel"),
+            Fault(windows.maximum_from_zero, "output is wrong in max_pool2d", "a maximum from 0"),
+            Fault(windows.area_forgotten, "grad.x is wrong in avg_pool2d", "no division in dx"),
+            Fault(windows.unflattened_by_columns, "grad.x is wrong in flatten", "dx by columns"),
+        ],
+        operations=("conv2d", "max_pool2d", "avg_pool2d", "flatten"),
     ),
-    Bug(
+    Item(
         10,
         "feature",
         "There is no LayerNorm or BatchNorm",
-        cases=("layer_norm", "batch_norm"),
-        fault=norms.mean_term_missing,
-        shows_in="grad.x",
-        cause="mean(dy*weight)",
-        stand_in="a term dropped from dx",
+        operations.has_norms,
+        [
+            Fault(norms.mean_term_missing, "mean(dy*weight)", "a term dropped from dx"),
+            Fault(
+                [norms.statistics_as_constants],
+                "grad.x is wrong in batch_norm",
+                "batch statistics taken for constants",
+            ),
+        ],
+        operations=("layer_norm", "batch_norm"),
     ),
-    Bug(
+    Item(
         11,
         "feature",
         "There is no cross-entropy loss",
-        cases=("cross_entropy",),
-        fault=[losses.gradient_not_averaged],
-        shows_in="grad.logits",
-        cause="batch size",
-        stand_in="a gradient that is not averaged",
+        operations.has_cross_entropy,
+        [Fault([losses.gradient_not_averaged], "batch size", "a gradient that is not averaged")],
+        operations=("cross_entropy",),
     ),
-    Bug(
+    Item(
         12,
         "behavioural",
         "A loss can lack its value or its gradient, and MAE does",
-        cases=("mae/plain", "mae/rank-3"),
+        operations.losses_have_gradients,
+        [Fault([losses.mae_without_gradient], "mae gives no gradient")],
+        operations=("mae",),
         behaviour=training.incomplete_loss_is_refused,
-        fault=[losses.no_abstract_methods],
-        shows_in="abstract",
     ),
-    Bug(
+    Item(
         13,
         "behavioural",
         "Accuracy, which has no gradient, passes for a loss",
-        behaviour=training.metric_is_not_a_loss,
-        fault=[training_faults.metric_accepted],
-        shows_in="refusal",
+        types.metric_is_refused,
+        [Fault([training_faults.metric_is_a_loss], "goes through")],
+        behaviour=training.accuracy_counts_right_answers,
     ),
-    Bug(
+    numerical(
         14,
-        "numerical",
         "Adam shares one m and one v among all parameters",
-        cases=("adam/equal-shapes",),
-        fault=[optimizers.shared_moments],
-        shows_in="m.1",
-        cause="shared between",
+        adam.moments_are_separate,
+        "adam adamw",
+        Fault([optimizers.shared_moments], "changes the update of another"),
     ),
-    Bug(
+    numerical(
         15,
-        "numerical",
         "Adam sends weights down the branch for biases, so their v is never updated",
-        cases=("adam/mixed-shapes", "adam/50-steps"),
-        fault=[optimizers.weights_take_bias_branch],
-        shows_in="v.0",
-        cause="biases only",
+        adam.weights_have_second_moment,
+        "adam adamw",
+        Fault([optimizers.weights_take_bias_branch], "move differently"),
     ),
-    Bug(
+    numerical(
         16,
-        "numerical",
         "Adam's second moment takes g to the power g, not g²",
-        cases=("adam/one-tensor",),
-        fault=[optimizers.gradient_to_its_own_power],
-        shows_in="v.0",
-        cause="g^g",
+        adam.gradient_is_squared,
+        "adam adamw",
+        Fault([optimizers.gradient_to_its_own_power], "g^g"),
     ),
-    Bug(
+    Item(
         17,
         "behavioural",
         "Every batch is the whole data set",
-        behaviour=data.batches_are_slices,
-        fault=[data_faults.whole_set_each_time],
-        shows_in="slices",
+        batching.batches_are_slices,
+        [Fault([data_faults.whole_set_each_time], "each batch has all")],
+        behaviour=data.epochs_are_shuffled_anew,
     ),
-    Bug(
+    Item(
         18,
         "behavioural",
         "The number of batches follows the elements, not the rows",
-        behaviour=data.batch_count_follows_rows,
-        fault=[data_faults.starts_count_elements],
-        shows_in="count",
+        batching.count_follows_rows,
+        [Fault([data_faults.starts_count_elements], "with 1 feature, and")],
     ),
-    Bug(
+    Item(
         19,
         "feature",
         "There is no data loader, scaling or validation split",
+        files.reads_idx,
+        [Fault([data_faults.images_transposed], "pixels differ", "images read column by column")],
         behaviour=data.idx_files_load,
-        fault=[data_faults.images_transposed],
-        shows_in="pixels",
-        stand_in="images read column by column",
     ),
-    Bug(
+    Item(
         20,
         "behavioural",
         "All batches of an epoch are built up front",
-        behaviour=data.memory_does_not_grow,
-        fault=[data_faults.all_batches_up_front],
-        shows_in="memory",
+        batching.batches_are_lazy,
+        [Fault([data_faults.all_batches_up_front], "all the batches")],
     ),
-    Bug(
+    Item(
         21,
         "feature",
         "A model cannot be saved or loaded",
+        files.parameters_survive,
+        [Fault([data_faults.biases_not_loaded], "bias differs", "a loader that skips biases")],
         behaviour=persistence.parameters_survive,
-        fault=[data_faults.biases_not_loaded],
-        shows_in="parameters",
-        stand_in="a loader that skips biases",
     ),
-    Bug(
+    Item(
         22,
         "packaging",
         "The build depends on one developer's paths",
+        build.build_is_portable,
+        not_put_back="it would take an edit of the installed files",
         behaviour=packaging.no_local_paths,
-        fault=[data_faults.developers_path],
-        shows_in="paths",
     ),
-    Bug(
+    Item(
         23,
         "behavioural",
         "Everything is in double precision",
+        types.is_single_precision,
+        [Fault(training_faults.double_precision, "output of linear is float64")],
         behaviour=training.float32_throughout,
-        fault=[data_faults.double_precision],
-        shows_in="dtype",
     ),
 ]

@@ -1,11 +1,15 @@
 """What a known bug is made of."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Literal
 from unittest import mock
+
+from backcheck.audit.subject import Check
 
 Kind = Literal["numerical", "behavioural", "feature", "packaging"]
 
@@ -50,9 +54,47 @@ def instead_of(owner: Any, name: str) -> Callable[[Callable[..., Any]], Patch]:
     return patch
 
 
+@contextmanager
+def put_back(patches: Sequence[Patch]) -> Iterator[None]:
+    """A module's function is replaced in each module of the engine that has imported it."""
+    engine = [own for name, own in sys.modules.items() if name.startswith("backcheck.impl")]
+    with ExitStack() as stack:
+        for patch in patches:
+            right, owners = getattr(patch.owner, patch.name), [patch.owner]
+            if isinstance(patch.owner, ModuleType):
+                owners = [own for own in engine if vars(own).get(patch.name) is right]
+            wrong = patch.replace(right)
+            for owner in owners:
+                stack.enter_context(mock.patch.object(owner, patch.name, wrong))
+        yield
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An audit item's bug, in the built-in engine."""
+
+    patches: Sequence[Patch]
+    words: str  # that the item's failure must have in it
+    stand_in: str | None = None  # for a missing feature: the wrong implementation that is put in
+
+
+@dataclass(frozen=True)
+class Item:
+    number: int
+    kind: Kind
+    wrong: str
+    check: Check  # of any engine
+    faults: Sequence[Fault] = ()
+    not_put_back: str | None = None  # why it has no fault
+    operations: tuple[str, ...] = ()  # of the catalogue, whose worst error is reported
+    behaviour: Callable[[], None] | None = None  # a further check, of the built-in engine alone
+
+
 @dataclass(frozen=True)
 class Bug:
-    key: int | str  # an audit item's number, or a name
+    """One beyond the 23 items. It is checked on the built-in engine alone."""
+
+    key: str
     kind: Kind
     wrong: str
     fault: Sequence[Patch]
@@ -60,16 +102,3 @@ class Bug:
     cases: tuple[str, ...] = ()  # of the catalogue: `linear/square`, or `linear` for all
     behaviour: Callable[[], None] | None = None
     cause: str | None = None  # words that a right diagnosis has in it
-    stand_in: str | None = None  # for a missing feature: the wrong implementation that is injected
-
-    @property
-    def label(self) -> str:
-        return f"item {self.key}" if isinstance(self.key, int) else self.key
-
-    @contextmanager
-    def put_back(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for patch in self.fault:
-                wrong = patch.replace(getattr(patch.owner, patch.name))
-                stack.enter_context(mock.patch.object(patch.owner, patch.name, wrong))
-            yield

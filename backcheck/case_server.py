@@ -1,6 +1,7 @@
 """The pytest plugin's other half: `python case_server.py backcheck.toml`.
 
 It writes one line of JSON with the ids of the cases, and one more for each id that it reads.
+The id of an audit item is its number.
 """
 
 import functools
@@ -13,6 +14,8 @@ from backcheck import cli
 
 
 def serve(config_file: Path) -> None:
+    from backcheck.audit import ITEMS
+    from backcheck.audit.subject import Subject
     from backcheck.common.errors import InputError
     from backcheck.common.terminal import plain
     from backcheck.conformance import config
@@ -35,9 +38,19 @@ def serve(config_file: Path) -> None:
 
     with engine:
         ids, notes = case_ids(engine, settings, table["seed"])
-        send({"cases": ids, "notes": notes})
+        subject, items = (
+            Subject(engine, settings, table["seed"]),
+            {own.number: own for own in ITEMS},
+        )
+        send({"cases": ids, "notes": notes, "items": list(items), "audit": table["audit"]})
         firsts = {own.partition("/")[0]: own for own in reversed(ids)}.values()
         for case_id in map(str.strip, sys.stdin):
+            if case_id.isdigit():
+                item = items[int(case_id)]
+                ruling = subject.rule(item.check)
+                text = plain(f"item {item.number} ({item.wrong}): {ruling.detail}")
+                send({"id": case_id, "verdict": ruling.verdict, "text": text})
+                continue
             results = run(case_id)
             # The operation's other cases sharpen a diagnosis, and show if any of it is compared.
             if results.findings[0].bad or (case_id in firsts and not results.compared):

@@ -23,7 +23,7 @@ EXAMPLES = """examples:
   backcheck init python          write a starter adapter
   backcheck check adapter.py     hold it against PyTorch
   backcheck trainer ./train      judge a whole training program by its losses
-  backcheck audit                the 23-item audit of the built-in engine
+  backcheck audit adapter.py     say which of 23 well-known bugs it has
 
 exit status: 0 all that was compared passed, 1 something failed, 2 bad usage or nothing compared"""
 

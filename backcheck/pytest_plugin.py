@@ -17,6 +17,7 @@ from typing import Any
 import pytest
 
 OPTS_IN = re.compile(r"^\s*\[?\s*pytest\s*[.\]=]", re.IGNORECASE | re.MULTILINE)
+ITEM = re.compile(r"\bissue_(\d*)\b", re.IGNORECASE)  # an audit item, as -k names it
 NOTE = "backcheck note"  # the key of a test's property that the summary shows
 
 
@@ -56,6 +57,24 @@ class EngineCases(pytest.File):
         self.notes = greeting["notes"]
         for case_id in greeting["cases"]:
             yield Case.from_parent(self, name=case_id)
+        # The audit's items join only a run that asks for them.
+        asked = ITEM.findall(self.config.getoption("keyword") or "")
+        if greeting["audit"] or asked or any(".toml::issue_" in own for own in self.config.args):
+            yield from (self.audit_item(number, asked) for number in greeting["items"])
+
+    def audit_item(self, number: int, asked: list[str]) -> pytest.Item:
+        """-k matches any part of a name, so under `issue_1`, 10 to 19 go by another one."""
+        digits = f"{number:02}"
+        is_prefixed = any(own and digits != own and digits.startswith(own) for own in asked)
+        item = AuditItem.from_parent(
+            self,
+            name=f"{'item' if is_prefixed else 'issue'}_{digits}",
+            nodeid=f"{self.nodeid}::issue_{digits}",
+        )
+        item.extra_keyword_matches |= {
+            f"issue_{own}" for own in asked if own in ("", digits, str(number))
+        }
+        return item
 
     def ask(self, case_id: str) -> Any:
         print(case_id, file=self.server.stdin, flush=True)
@@ -92,3 +111,13 @@ class Case(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+class AuditItem(Case):
+    def runtest(self) -> None:
+        assert isinstance(self.parent, EngineCases)
+        answer = self.parent.ask(self.name.rpartition("_")[2])
+        if answer.get("verdict") in ("missing", "unchecked"):
+            pytest.skip(f"{answer['verdict']}: {answer['text']}")
+        if answer.get("verdict") != "pass":
+            pytest.fail(answer.get("refusal") or answer["text"], pytrace=False)

@@ -12,6 +12,7 @@ from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
+from backcheck.conformance.engines.entries import ENTRIES
 from backcheck.conformance.explorer import derived_cases
 from backcheck.conformance.judge.admission import applies, turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
@@ -202,6 +203,8 @@ def _unknown_names(
     absent, unknown = [op for op in operations if op not in signatures], []
     for function, signature in signatures.items():
         operation = operations.get(function.partition("__")[0])
+        if operation is None and function in ENTRIES:
+            continue
         if operation is None:
             spellings = {op.replace("_", ""): op for op in absent}
             meant = nearest(function.replace("_", ""), spellings, cutoff=0.75)

@@ -1,12 +1,10 @@
 import gzip
-import itertools
-import struct
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 
+from backcheck.audit.checks.files import idx_bytes
 from backcheck.audit.records import require
 from backcheck.impl import data
 
@@ -18,57 +16,15 @@ def _samples(count: int, features: int = 3) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def batches_are_slices() -> None:
-    """an epoch has each sample once, beside its own target, in batches of the size asked for"""
-    x, y = _samples(23)
-    orders = []
-    for rng in (None, *[np.random.default_rng(0)] * 2):
-        epoch = list(data.batches(x, y, 5, rng))
-        largest = max(len(inputs) for inputs, _ in epoch)
-        require(largest == 5, "slices", f"a batch has {largest} samples where 5 were asked for")
-        inputs, targets = (np.concatenate(part) for part in zip(*epoch, strict=True))
-        require(sorted(targets) == list(y), "slices", "an epoch does not hold each sample once")
-        require(
-            np.array_equal(inputs[:, 0], targets), "pairs", "inputs and targets are shuffled apart"
-        )
-        orders.append(tuple(targets))
-    require(
-        orders[0] == tuple(y) and len(set(orders)) == 3, "order", "epochs are not shuffled anew"
-    )
-
-
-def batch_count_follows_rows() -> None:
-    """the number of batches is rows / batch size, rounded up, whatever the number of features"""
-    for rows, features in itertools.product((20, 23, 3), (1, 7)):
-        count = sum(1 for _ in data.batches(*_samples(rows, features), 5))
-        require(
-            count == -(-rows // 5),
-            "count",
-            f"{rows} rows of {features} in fives give {count} batches",
-        )
-
-
-def memory_does_not_grow() -> None:
-    """the peak memory of an epoch is the same for 4 batches and for 64"""
-    peaks = []
-    for count in (4, 64):
-        x, y = _samples(8 * count, features=4096)
-        tracemalloc.start()
-        try:
-            tracemalloc.reset_peak()
-            before = tracemalloc.get_traced_memory()[0]
-            for _ in data.batches(x, y, 8, np.random.default_rng(0)):
-                pass
-            peaks.append(tracemalloc.get_traced_memory()[1] - before)
-        finally:
-            tracemalloc.stop()
-    require(peaks[1] < 1.5 * peaks[0], "memory", "the peak memory grows with the number of batches")
+def epochs_are_shuffled_anew() -> None:
+    """two epochs from one generator have different orders"""
+    rng = np.random.default_rng(0)
+    first, second = (next(data.batches(*_samples(23), 23, rng))[1] for _ in range(2))
+    require(not np.array_equal(first, second), "order", "epochs are not shuffled anew")
 
 
 def _read_back(images: np.ndarray, gzipped: bool) -> np.ndarray:
-    stored = (
-        struct.pack(f">HBB{images.ndim}I", 0, 0x08, images.ndim, *images.shape) + images.tobytes()
-    )
+    stored = idx_bytes(images)
     with tempfile.TemporaryDirectory(prefix="backcheck-") as folder:
         path = Path(folder) / "images-idx3-ubyte"
         path.write_bytes(gzip.compress(stored) if gzipped else stored)

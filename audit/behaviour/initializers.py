@@ -1,14 +1,10 @@
 import numpy as np
 
 from backcheck import impl
+from backcheck.audit.checks.initializers import flaw_of
 from backcheck.audit.records import require
 
 SHAPES = ((200, 300), (48, 32, 3, 5))
-
-
-def _has_variance(weights: np.ndarray, variance: float) -> bool:
-    # The sample variance of n normal values has a relative deviation of sqrt(2/n).
-    return bool(abs(np.mean(weights**2) / variance - 1) < 7 * np.sqrt(2 / weights.size))
 
 
 def layers_use_their_initializer() -> None:
@@ -28,13 +24,7 @@ def layers_use_their_initializer() -> None:
 
 
 def each_initializer_works() -> None:
-    """Glorot, He and LSUV are public, and each gives the variance that it promises"""
-    for name in ("glorot", "he", "lsuv"):
-        require(
-            callable(getattr(impl, name, None)),
-            "public",
-            f"impl.{name} cannot be called from outside",
-        )
+    """Glorot, He and LSUV each give the variance that they promise"""
     variances_are_right()
     rng = np.random.default_rng(0)
     layers = [
@@ -61,12 +51,11 @@ def variances_are_right() -> None:
     for shape in SHAPES:
         area = int(np.prod(shape[2:]))
         fan_in, fan_out = shape[1] * area, shape[0] * area
-        for name, variance in (("glorot", 2 / (fan_in + fan_out)), ("he", 2 / fan_in)):
+        for name in ("glorot", "he"):
             weights = getattr(impl, name)(shape, rng)
-            right = weights.shape == shape and _has_variance(weights, variance)
-            require(right, "variance", f"{name} has the wrong variance for the shape {list(shape)}")
-            centred = abs(weights.mean()) < 7 * np.sqrt(variance / weights.size)
-            require(centred, "variance", f"{name} is not centred on zero")
+            require(weights.shape == shape, "shape", f"{name} gives another shape")
+            flaw = flaw_of(weights, name, fan_in, fan_out)
+            require(not flaw, "variance", f"{name} gives {flaw}")
 
 
 def weights_are_independent() -> None:

@@ -24,15 +24,15 @@ LOCAL_FOLDERS = (
 LOCAL_PATH = re.compile(rf"(?<![\w.$)}}])/({'|'.join(LOCAL_FOLDERS)})/\w|\b[A-Z]:\\+\w\w+\\")
 
 
-def shipped_files() -> Iterator[tuple[str, str]]:
+def shipped_files(root: Path) -> Iterator[tuple[str, str]]:
     """The name and text of each file of the packages and, in a checkout, of the build."""
-    paths = [path for package in PACKAGES for path in sorted((ROOT / package).rglob("*"))]
-    for path in paths + [ROOT / name for name in BUILD_FILES]:
+    paths = [path for package in PACKAGES for path in sorted((root / package).rglob("*"))]
+    for path in paths + [root / name for name in BUILD_FILES]:
         if path.is_file() and "__pycache__" not in path.parts:
-            yield path.relative_to(ROOT).as_posix(), path.read_text("utf-8", errors="replace")
+            yield path.relative_to(root).as_posix(), path.read_text("utf-8", errors="replace")
 
 
-def no_local_paths() -> None:
+def no_local_paths(root: Path = ROOT) -> None:
     """no file of the build or the packages names a path of one machine"""
-    for name, text in shipped_files():
+    for name, text in shipped_files(root):
         require(not LOCAL_PATH.search(text), "paths", f"{name} names a path of one machine")

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -38,16 +37,11 @@ def incomplete_loss_is_refused() -> None:
         )
 
 
-def metric_is_not_a_loss() -> None:
-    """Accuracy counts right answers, and the trainer refuses it as a loss"""
-    metric: Any = impl.Accuracy()
+def accuracy_counts_right_answers() -> None:
+    """Accuracy is the share of right answers"""
+    metric = impl.Accuracy()
     share = metric(np.array([[2.0, 1], [0, 3], [5, 4], [1, 2]]), np.array([0, 1, 1, 1]))
     require(share == 0.75, "value", f"the accuracy of 3 right answers in 4 is {share}")
-    model = impl.Linear(2, 2)
-    refused = raises(
-        TypeError, lambda: impl.TrainStep(model, metric, impl.SGD(model.parameters(), 0.1))
-    )
-    require(refused, "refusal", "the trainer accepts Accuracy as a loss")
 
 
 def float32_throughout() -> None:

@@ -1,13 +1,12 @@
-"""Faults of batches, readers, checkpoints and packaging."""
+"""Faults of batches, readers and checkpoints."""
 
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from backcheck import impl
-from backcheck.audit.behaviour import packaging
 from backcheck.audit.faults.tools import Array, Right
 from backcheck.audit.records import instead_of
 from backcheck.impl import checkpoint, data
@@ -19,18 +18,21 @@ def whole_set_each_time(right: Right, x: Array, y: Array, *options: Any) -> Iter
 
 
 @instead_of(data, "batches")
-def starts_count_elements(_: Right, x: Array, y: Array, size: int) -> Iterator[Any]:
-    return ((x[start : start + size], y[start : start + size]) for start in range(0, x.size, size))
+def starts_count_elements(right: Right, x: Array, y: Array, size: int, *rng: Any) -> Iterator[Any]:
+    yield from right(x, y, size, *rng)
+    for _ in range(0, x.size, size)[len(range(0, len(x), size)) :]:  # starts past the last row
+        yield x[:0], y[:0]
 
 
 @instead_of(data, "batches")
-def all_batches_up_front(right: Right, *arguments: Any) -> list[Any]:
-    return list(right(*arguments))
+def all_batches_up_front(right: Right, *arguments: Any) -> Iterator[Any]:
+    return iter(list(right(*arguments)))
 
 
 @instead_of(data, "read_idx")
 def images_transposed(right: Right, path: Path) -> Any:
-    return right(path).swapaxes(1, 2)
+    values = right(path)
+    return values.swapaxes(1, 2) if values.ndim == 3 else values
 
 
 @instead_of(data, "read_idx")
@@ -47,18 +49,9 @@ def header_as_sample(right: Right, path: Path) -> Any:
     return np.insert(images, 0, 0, axis=0), np.insert(labels, 0, 0)
 
 
-@instead_of(data, "normalize")
-def double_precision(_: Right, images: Array) -> Array:
-    return images / 255
-
-
-@instead_of(checkpoint, "load_checkpoint")
-def biases_not_loaded(right: Right, path: Path, model: impl.Layer, optimizer: Any) -> None:
-    before = model.state_dict()
-    right(path, model, optimizer)
-    model.load_state_dict(
-        model.state_dict() | {n: a for n, a in before.items() if n.endswith("bias")}
-    )
+@instead_of(impl.Layer, "load_state_dict")
+def biases_not_loaded(right: Right, self: impl.Layer, state: dict[str, Array]) -> None:
+    right(self, state | {n: a for n, a in self.state_dict().items() if n.endswith("bias")})
 
 
 @instead_of(checkpoint, "load_checkpoint")
@@ -71,9 +64,3 @@ def statistics_not_loaded(right: Right, path: Path, model: impl.Layer, optimizer
 @instead_of(checkpoint, "load_checkpoint")
 def optimizer_not_loaded(right: Right, path: Path, model: impl.Layer, _: Any) -> None:
     right(path, model)
-
-
-@instead_of(packaging, "shipped_files")
-def developers_path(right: Right) -> Iterator[tuple[str, str]]:
-    line = f"sys.path.append('{PurePosixPath('/', 'Users', 'someone', 'lib')}')\n"
-    return ((name, text + line * (name == "impl/__init__.py")) for name, text in right())

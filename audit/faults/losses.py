@@ -22,7 +22,8 @@ saturated_sigmoid = wrong_output(impl.BCEWithLogits, _log_of_sigmoid)
 absolute_value_missing = wrong_output(
     impl.MAE, lambda _, prediction, target: np.mean(prediction - target)
 )
-no_abstract_methods = Patch(impl.Loss, "__abstractmethods__", lambda _: frozenset())
+# MAE falls back on the base class's backward, which returns nothing.
+mae_without_gradient = Patch(impl.MAE, "backward", lambda _: impl.Loss.backward)
 
 
 @instead_of(impl.CrossEntropy, "backward")

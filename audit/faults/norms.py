@@ -24,6 +24,12 @@ gamma_missing = wrong_backward(
 )
 
 
+@instead_of(impl.BatchNorm, "backward")
+def statistics_as_constants(right: Right, self: Any, dy: Array) -> Any:
+    self.used_batch_statistics = False
+    return right(self, dy)
+
+
 @instead_of(impl.LayerNorm, "backward")
 def no_backward(_: Right, self: Any, dy: Array) -> Array:
     return np.zeros_like(dy)

@@ -10,7 +10,30 @@ from backcheck.audit.faults.tools import Array, Right
 from backcheck.audit.records import Patch, instead_of
 from backcheck.impl import sampling, training
 
-he_is_private = Patch(impl, "he", lambda _: None)
+
+class _AccuracyAsLoss(impl.Accuracy, impl.Loss):
+    def forward(self, prediction: Array, target: Array) -> Any:
+        self.prediction = prediction
+        return self(prediction, target)
+
+    def backward(self) -> Array:
+        return np.zeros_like(self.prediction)
+
+
+metric_is_a_loss = Patch(impl, "Accuracy", lambda _: _AccuracyAsLoss)
+
+
+@instead_of(impl.Parameter, "__init__")
+def _stored_as_double(right: Right, self: Any, data: Array) -> None:
+    right(self, data.astype(np.float64))
+
+
+@instead_of(impl.Layer, "astype")
+def _kept_as_double(right: Right, self: Any, dtype: Any) -> Any:
+    return right(self, np.float64)
+
+
+double_precision = [_stored_as_double, _kept_as_double]
 
 
 @instead_of(impl.Linear, "__init__")
@@ -29,12 +52,6 @@ def one_draw_per_neuron(right: Right, self: Any, *args: Any, **named: Any) -> No
 def fan_out_without_kernel(_: Right, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     limit = math.sqrt(6 / (math.prod(shape[1:]) + shape[0]))
     return rng.uniform(-limit, limit, shape).astype(np.float32)
-
-
-@instead_of(impl.TrainStep, "__init__")
-def metric_accepted(right: Right, self: Any, model: Any, loss: Any, *others: Any) -> None:
-    right(self, model, impl.MSE(), *others)
-    self.loss = loss
 
 
 @instead_of(impl.TrainStep, "accumulate")

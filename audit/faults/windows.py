@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from backcheck import impl
-from backcheck.audit.faults.tools import Array, Right, wrong_backward, wrong_gradient
+from backcheck.audit.faults.tools import Array, Right, wrong_backward, wrong_gradient, wrong_output
 from backcheck.audit.records import instead_of
+from backcheck.impl.speed.images import batch_first
 
 
 @instead_of(impl.Conv2D, "forward")
@@ -41,3 +42,8 @@ weight_gradient_averaged = wrong_gradient(
 stride_ignored = wrong_backward(impl.Conv2D, _at_stride_1)
 remainder_lost = wrong_backward(impl.Conv2D, _without_remainder)
 every_tie_wins = wrong_backward(impl.MaxPool, _to_every_tie)
+maximum_from_zero = wrong_output(impl.MaxPool, lambda self, x: batch_first(self.largest.clip(0)))
+area_forgotten = wrong_backward(impl.AvgPool, lambda self, x, dy, dx: dx * self.window.area)
+unflattened_by_columns = wrong_backward(
+    impl.Flatten, lambda _, x, dy, dx: dy.reshape(x.shape, order="F")
+)

@@ -1,7 +1,6 @@
 """`backcheck check`: an engine's operations against PyTorch."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from backcheck.commands import options
@@ -16,15 +15,9 @@ def register(commands: Any) -> None:
     parser = options.add_command(
         commands, "check", "hold an engine's operations against PyTorch", EXAMPLES
     )
-    engine = parser.add_mutually_exclusive_group()
-    text = "a Python adapter; with neither this nor --exec, the built-in engine is checked"
-    engine.add_argument("adapter", nargs="?", type=Path, metavar="ADAPTER.py", help=text)
-    engine.add_argument("--exec", metavar="CMD", help="a program that speaks the file protocol")
+    options.add_engine(parser)
     text = "only this operation, or this one case (linear/square); may be repeated"
     parser.add_argument("--op", action="append", default=[], metavar="NAME", help=text)
-    parser.add_argument(
-        "--python", metavar="PATH", help="the interpreter for the adapter; it needs NumPy"
-    )
     options.add_engine_options(parser)
     parser.set_defaults(run=run)
 

@@ -34,13 +34,27 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", type=Path, metavar="FILE", help=text)
 
 
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    engine = parser.add_mutually_exclusive_group()
+    text = "a Python adapter; with neither this nor --exec, the built-in engine is checked"
+    engine.add_argument("adapter", nargs="?", type=Path, metavar="ADAPTER.py", help=text)
+    engine.add_argument("--exec", metavar="CMD", help="a program that speaks the file protocol")
+    parser.add_argument(
+        "--python", metavar="PATH", help="the interpreter for the adapter; it needs NumPy"
+    )
+
+
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
-    add_seed(parser)
-    add_config(parser, "backcheck.toml beside the engine, or in this folder")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="write check.md and its figures here"
     )
+    add_run_options(parser)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add_seed(parser)
+    add_config(parser, "backcheck.toml beside the engine, or in this folder")
     add_baseline(parser)
     text = f"for each case (default {TIMEOUT:g})"
     parser.add_argument("--timeout", type=seconds, default=TIMEOUT, metavar="SECONDS", help=text)

@@ -28,7 +28,14 @@ NAME = "backcheck.toml"
 MAX_BYTES = 1 << 20
 PROMISES = ("gradients", "bad_input")
 
-PYTEST: dict[str, Any] = {"adapter": "", "exec": "", "python": "", "seed": 0, "timeout": 60.0}
+PYTEST: dict[str, Any] = {
+    "adapter": "",
+    "exec": "",
+    "python": "",
+    "seed": 0,
+    "timeout": 60.0,
+    "audit": False,
+}
 
 
 def folders_of(command: str) -> list[Path]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from backcheck.common.audit_numbers import audit_item
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis import conventions, curves, hypotheses
 from backcheck.conformance.diagnosis.causes import cause_of
@@ -137,6 +138,7 @@ def _rewired(
     if X in arrays and arrays[X].shape == x.shape:
         cause = (
             "backward is given the network's input, not the input that this layer had in forward"
+            + audit_item(3)
         )
         yield cause, arrays | {X: x}
     for other in (other for other in walk(observation.trial.layers) if other.owner == node.name):

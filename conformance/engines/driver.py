@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
+import mmap
 import sys
 import traceback
+import tracemalloc
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -278,6 +282,31 @@ class Run:
         self.forward_only = "grads" not in result
         self.note_changes()
 
+    def entry(self, function: Any) -> None:
+        """One of the audit's entries, other than `batches`."""
+        further = {"params": self.given("param")} if self.given("param") else {}
+        result = self.invoke(function, **further)
+        if self.shapes:
+            self.record_output(result)
+
+    def epoch(self, function: Any) -> None:
+        """The audit's entry `batches`: what each batch holds, or else the memory that it takes."""
+        if ("output", "held", None) in self.shapes:
+            self.record_output(
+                memory_of_epoch(lambda: self.invoke(function, **self.given("input")))
+            )
+            return
+        (most,) = self.shapes["output", "rows", None]
+        found: dict[str, Any] = {"rows": [], "x": [], "y": []}
+        for batch in itertools.islice(self.invoke(function, **self.given("input")), most):
+            if not isinstance(batch, (tuple, list)) or len(batch) != 2:
+                raise BadResult("each batch should be a pair (x, y)")
+            found["rows"].append(len(batch[0]))
+            found["x"].extend(as_array("x", batch[0]).ravel())
+            found["y"].extend(as_array("y", batch[1]).ravel())
+        found["count"] = len(found["rows"])
+        self.record_output({name: np.array(values) for name, values in found.items()})
+
     def tap(self, name: str, value: Any) -> Any:
         self.record(name, value)
         return value
@@ -294,6 +323,31 @@ class Run:
         return {"forward_only": self.forward_only, "changed": self.changed}, self.tensors
 
     dirty_allocations: Any = staticmethod(dirty_allocations)
+
+
+def resident_bytes() -> int:
+    """0 where the system does not say."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    return 0
+
+
+def memory_of_epoch(start: Any) -> dict[str, Any]:
+    """The MiB that are newly held once the first batch is there, and if all came as a list."""
+    next(iter(start()), None)  # what only a first call loads does not count
+    was_tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        # NumPy's arrays are traced exactly. Those of other libraries show as resident memory.
+        traced, resident = tracemalloc.get_traced_memory()[0], resident_bytes()
+        epoch = start()
+        remaining = iter(epoch)
+        next(remaining, None)
+        held = max(tracemalloc.get_traced_memory()[0] - traced, resident_bytes() - resident)
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
+    return {"held": held / 2**20, "listed": isinstance(epoch, (list, tuple))}
 
 
 def as_array(name: str, value: Any) -> np.ndarray:

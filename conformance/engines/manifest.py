@@ -34,6 +34,8 @@ def _request_lines(call: Call, folder: Path) -> Iterator[str]:
     for option, value in {**call.options, "steps": call.steps or None}.items():
         if option == "layers":
             yield from _layer_lines(value)
+        elif option == "path" and call.form == "entry":  # it may have spaces
+            yield f"path {value}"
         elif value is not None:
             yield f"option {option} {_word(value)}"
     for name, array in call.arrays.items():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from backcheck.common.audit_numbers import audit_item
 from backcheck.conformance.cases.changes import MEMORY, Strides
 from backcheck.conformance.cases.conventions import EVERYWHERE
 from backcheck.conformance.cases.trial import Trial
@@ -114,8 +115,9 @@ class Form(ABC):
         if len(replies) > 1 and all(measure.passed for measure in measures):
             measures, got = self.measures(last, expected), last
         wrong = next((measure.name for measure in measures if not measure.passed), None)
+        redraws = trial.operation.name == "linear" and wrong == Name("output")
         cause = (
-            _unrepeatable(first[wrong], last.get(wrong), expected[wrong])
+            _unrepeatable(first[wrong], last.get(wrong), expected[wrong], redraws)
             if wrong in first
             else None
         )
@@ -166,7 +168,10 @@ def bluntness(trial: Trial, expected: Mapping[Name, Expected], finest: float = 0
     return None
 
 
-def _unrepeatable(first: np.ndarray, second: np.ndarray | None, expected: Expected) -> str | None:
+def _unrepeatable(
+    first: np.ndarray, second: np.ndarray | None, expected: Expected, redraws: bool
+) -> str | None:
+    """With `redraws`, this is how a linear layer that draws new weights would show."""
     if second is None or first.tobytes() == second.tobytes():
         return None
     earlier = first.astype(np.float64)
@@ -174,4 +179,5 @@ def _unrepeatable(first: np.ndarray, second: np.ndarray | None, expected: Expect
         return None
     if reproduces(2 * earlier, second, expected):
         return "the second of two identical calls gives twice the first: a buffer is not cleared"
-    return "two identical calls give different results: it keeps state, or draws random numbers"
+    cause = "two identical calls give different results: it keeps state, or draws random numbers"
+    return cause + audit_item(1) * redraws

@@ -87,7 +87,7 @@ def _is_entry(entry: Any, key: str) -> bool:
     return (
         isinstance(entry, dict)
         and isinstance(entry.get(key), int | str)
-        and str(entry.get("verdict")).lower() in get_args(Verdict)
+        and str(entry.get("verdict")).lower() in (*get_args(Verdict), "missing", "unchecked")
         and all(isinstance(entry.get(key, []), list) for key in ("unchecked", "wrong"))
     )
 

@@ -60,7 +60,8 @@ class Delivery:
             return bool(document["passed"])
         comparison = baseline.compare(self.baseline, document, selected)
         self.regressed = bool(comparison.regressions)
-        if self.regressed or any(case["verdict"] in ("pass", "fail") for case in document["cases"]):
+        entries = [*document["cases"], *document.get("items", ())]
+        if self.regressed or any(entry["verdict"] in ("pass", "fail") for entry in entries):
             terminal.show(["", *comparison.lines()])
             return not self.regressed
         terminal.show(["", "FAIL: nothing was compared, which no baseline can excuse"])

@@ -9,6 +9,7 @@ from backcheck.common.files import write_atomically
 from backcheck.common.terminal import plain
 
 MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "unsupported": "➖"}
+MARKS |= {"missing": "➖", "unchecked": "❔"}  # of an audit item
 
 
 def text(raw: str) -> str:

@@ -14,7 +14,7 @@ from backcheck.conformance.reports import failures, tables
 COLOURS = {
     "32": r"PASS\b|pass\b|caught\b",
     "31": r"FAIL\b|ERROR\b|REGRESSION\b|MISSED\b|fail\b|error\b(?! /)",
-    "33": r"unsupported\b|NOTHING COMPARED",
+    "33": r"unsupported\b|missing\b|unchecked\b|NOTHING COMPARED",
 }
 
 

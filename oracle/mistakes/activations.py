@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Tensor
 
+from backcheck.common.audit_numbers import audit_item
 from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, forward
 
 ROOT = math.sqrt(2 / math.pi)
@@ -142,7 +143,8 @@ MISTAKES = {
     "gelu_tanh": GELU,
     "softmax": [
         forward(
-            "the row maximum is not subtracted, so exp overflows", lambda c: normalized(c.x.exp())
+            "the row maximum is not subtracted, so exp overflows" + audit_item(6),
+            lambda c: normalized(c.x.exp()),
         ),
         forward(
             "the maximum of the whole array is subtracted, not each row's, so rows underflow",
@@ -153,11 +155,12 @@ MISTAKES = {
             lambda c: normalized((c.x - c.x.amax(-1, keepdim=True).relu()).exp()),
         ),
         forward(
-            "the row sums are broadcast along the wrong axis",
+            "the row sums are broadcast along the wrong axis" + audit_item(6),
             lambda c: shifted_exp(c.x) / shifted_exp(c.x).sum(-1),
         ),
         forward(
-            "the row sums of unshifted exponentials are broadcast along the wrong axis",
+            "the row sums of unshifted exponentials are broadcast along the wrong axis"
+            + audit_item(6),
             lambda c: c.x.exp() / c.x.exp().sum(-1),
         ),
         forward(
@@ -174,11 +177,13 @@ MISTAKES = {
         ),
         forward("the exponentials are not divided by their sum", lambda c: shifted_exp(c.x)),
         backward(
-            "only the diagonal of the softmax Jacobian is used, dy·y·(1 - y), as for a sigmoid",
+            "only the diagonal of the softmax Jacobian is used, dy·y·(1 - y), as for a sigmoid"
+            + audit_item(5),
             x=lambda c: c.dy * c.y * (1 - c.y),
         ),
         backward(
-            "backward returns y(1 - y) and ignores the upstream dy", x=lambda c: c.y * (1 - c.y)
+            "backward returns y(1 - y) and ignores the upstream dy" + audit_item(5),
+            x=lambda c: c.y * (1 - c.y),
         ),
         backward("the sum(dy·y) term is missing from the softmax dx", x=lambda c: c.dy * c.y),
         backward(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from backcheck.common.audit_numbers import audit_item
 from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
 
 
@@ -85,11 +86,12 @@ MISTAKES = {
         ),
         forward("the weight is used transposed", lambda c: c.right(weight=c.weight.T)),
         forward(
-            "x and the weight are multiplied elementwise, not as matrices",
+            "x and the weight are multiplied elementwise, not as matrices" + audit_item(2),
             lambda c: c.x * c.weight + c.bias,
         ),
         forward(
-            "x and the transposed weight are multiplied elementwise, not as matrices",
+            "x and the transposed weight are multiplied elementwise, not as matrices"
+            + audit_item(2),
             lambda c: c.x * c.weight.T + c.bias,
         ),
         forward(
@@ -107,7 +109,8 @@ MISTAKES = {
             x=lambda c: c.dy @ c.grad("weight"),
         ),
         backward(
-            "the bias gradient is summed over the wrong axis: features, not the batch",
+            "the bias gradient is summed over the wrong axis: features, not the batch"
+            + audit_item(4),
             bias=lambda c: rows(c.dy).sum(1),
         ),
         backward(

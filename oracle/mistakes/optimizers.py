@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from backcheck.common.audit_numbers import audit_item
 from backcheck.oracle.optimizers import Step
 
 # A line computes one value from the options, the state and the lines above it.
@@ -57,7 +58,10 @@ def _own_power(s: Any) -> Tensor:
     return s.beta2 * s.v + (1 - s.beta2) * s.g**s.g
 
 
-OWN_POWER = "the second moment raises the gradient to its own power, g^g, instead of squaring it"
+OWN_POWER = (
+    "the second moment raises the gradient to its own power, g^g, instead of squaring it"
+    + audit_item(16)
+)
 
 ANY: list[tuple[str, Lines]] = [
     ("the weights never move: the update is lost, or is made on copies", {"w": lambda s: s.w}),
@@ -83,7 +87,7 @@ SGD_ONLY: list[tuple[str, Lines]] = [
 ]
 ADAM_ONLY: list[tuple[str, Lines]] = [
     (
-        "the moments m and v are shared between parameters",
+        "the moments m and v are shared between parameters" + audit_item(14),
         {
             "m": lambda s: s.beta1 * _shared(s, "m") + (1 - s.beta1) * s.g,
             "v": lambda s: s.beta2 * _shared(s, "v") + (1 - s.beta2) * s.g**2,
@@ -127,7 +131,8 @@ ADAM_ONLY: list[tuple[str, Lines]] = [
     ("the first moment lacks the factor 1 - beta1", {"m": lambda s: s.beta1 * s.m + s.g}),
     ("the second moment lacks the factor 1 - beta2", {"v": lambda s: s.beta2 * s.v + s.g**2}),
     (
-        "the second moment is updated for biases only: weights take the wrong branch",
+        "the second moment is updated for biases only: weights take the wrong branch"
+        + audit_item(15),
         {"v": lambda s: ADAM["v"](s) if s.w.ndim == 1 else s.v},
     ),
     ("the square root of v is missing", {"update": lambda s: s.lr * s.m_hat / (s.v_hat + s.eps)}),

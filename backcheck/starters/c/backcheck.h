@@ -16,6 +16,12 @@
  *   bc_option(NAME)      an option as a number; bc_text(NAME) gives it as text
  *   bc_tap(values, NAME) reports a tensor inside a model
  *   bc_unsupported(why)  skips this case; bc_refuse(why) turns down a bad input. Return after either
+ *
+ * For the entries of `backcheck audit`:
+ *
+ *   bc_path()            the file to read or to write
+ *   bc_epoch()           call it just before the engine starts on an epoch's batches
+ *   bc_batch(x, y, rows) reports the next batch. Stop when it returns 0
  */
 #ifndef BACKCHECK_H
 #define BACKCHECK_H
@@ -157,6 +163,63 @@ static inline void bc_tap(const BC_REAL *values, const char *name, ...) {
 
 static inline void bc_unsupported(const char *why) { bc_call.declined = "unsupported", bc_call.why = why; }
 static inline void bc_refuse(const char *why) { bc_call.declined = "refused", bc_call.why = why; }
+
+static inline const char *bc_path(void) {
+    static char line[4096];
+    FILE *file = bc_open("", "request", ".txt", "r");
+    int found = 0;
+    while (!found && fgets(line, sizeof line, file)) found = !strncmp(line, "path ", 5);
+    fclose(file);
+    bc_require(found, "this case has no", "path");
+    line[strcspn(line, "\r\n")] = 0;
+    return line + 5;
+}
+
+/* The process's resident memory, or -1 where the system does not say. */
+static inline double bc_resident_mib(void) {
+    char line[256];
+    double kib = -1024;
+    FILE *file = fopen("/proc/self/status", "r");
+    while (file && fgets(line, sizeof line, file) && sscanf(line, "VmRSS: %lf", &kib) != 1) continue;
+    if (file) fclose(file);
+    return kib / 1024;
+}
+
+typedef struct {
+    int started, batches, rows;
+    double resident;
+} bc_epoch_state;
+
+static inline bc_epoch_state *bc_so_far(void) {
+    static bc_epoch_state state;
+    return &state;
+}
+
+static inline void bc_epoch(void) {
+    bc_epoch_state start = {1, 0, 0, bc_resident_mib()};
+    *bc_so_far() = start;
+    if (bc_has("output.count")) *bc_out("output.count") = (BC_REAL)0;
+}
+
+/* x[rows, features], y[rows] */
+static inline int bc_batch(const BC_REAL *x, const BC_REAL *y, int rows) {
+    bc_epoch_state *epoch = bc_so_far();
+    bc_require(epoch->started, "call bc_epoch before", "bc_batch");
+    if (bc_has("output.held")) {
+        if (epoch->resident >= 0) *bc_out("output.held") = (BC_REAL)(bc_resident_mib() - epoch->resident);
+        return 0;
+    }
+    if (epoch->batches == bc_size("output.rows")) return 0;
+    int features = bc_dim("x", -1);
+    bc_out("output.rows")[epoch->batches++] = (BC_REAL)rows;
+    *bc_out("output.count") = (BC_REAL)epoch->batches;
+    if (rows > 0 && rows <= bc_size("output.y") - epoch->rows) {
+        memcpy(bc_out("output.x") + epoch->rows * features, x, sizeof *x * rows * features);
+        memcpy(bc_out("output.y") + epoch->rows, y, sizeof *y * rows);
+        epoch->rows += rows;
+    }
+    return 1;
+}
 
 static inline void bc_read_tensor(bc_entry *entry, const char *sizes) {
     entry->size = 1;
