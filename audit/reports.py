@@ -86,7 +86,8 @@ def _cases_fail(audit: AuditResults) -> str:
 def sections(audit: AuditResults, folder: Path) -> Iterator[str]:
     headline = markup.text(tally(audit.items, "audit items") + _cases_fail(audit))
     yield f"# Audit of {markup.text(audit.results.engine)}"
-    yield f"{markup.MARKS['pass' if audit.passed else 'fail']} **{headline}.** {other_counts(audit)}."
+    mark = markup.MARKS["pass" if audit.passed else "fail"]
+    yield f"{mark} **{headline}.** {other_counts(audit)}."
     yield PUT_BACK if audit.is_builtin else VERDICTS
     if notes := list(tables.notes(audit.results)):
         yield "\n".join(f"- {markup.text(note)}" for note in notes)

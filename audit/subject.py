@@ -1,4 +1,4 @@
-"""The engine under audit: its results on the catalogue, and calls with inputs of the audit's own."""
+"""The engine under audit: its results on the catalogue, and calls on further inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

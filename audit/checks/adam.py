@@ -17,12 +17,12 @@ def _trial(subject: Subject, function: str, *shapes: Shape) -> Trial:
     return subject.trial(function, "one-tensor", shapes=shapes)
 
 
-def _gradients(trial: Trial, sign: int = 1, seed: int = 0) -> Tensors:
+def _gradients(trial: Trial, factor: int = 1, seed: int = 0) -> Tensors:
     """Positive by default, where g^g is a number. Tensors of one size get the same values."""
     given = {}
     for i, shape in enumerate(trial.case.shapes or ()):
         values = np.random.default_rng(seed).uniform(0.2, 0.8, (trial.case.steps, *shape))
-        given[Name("input", "grads", i)] = sign * values
+        given[Name("input", "grads", i)] = factor * values
         given[Name("input", "params", i)] = np.zeros(shape)
     return given
 
@@ -65,7 +65,7 @@ def _has_right_v(subject: Subject, function: str, shape: Shape) -> bool:
 def _breaks_on_negative(subject: Subject, function: str, shape: Shape) -> bool:
     """A negative number to a fractional power is NaN."""
     trial = _trial(subject, function, shape)
-    replies = subject.run(trial, _gradients(trial), _gradients(trial, sign=-1))
+    replies = subject.run(trial, _gradients(trial), _gradients(trial, factor=-1))
     positive, negative = map(_weights, replies)
     return bool(np.isfinite(positive).all() and np.isnan(negative).all())
 
@@ -80,8 +80,12 @@ def weights_have_second_moment(subject: Subject, function: str) -> Ruling:
     if _has_right_v(subject, function, MATRIX):
         return Ruling("pass", "a weight matrix has the right second moment")
     trials = [_trial(subject, function, shape) for shape in (MATRIX, VECTOR)]
-    if not _agree(*(_weights(subject.run(own, _gradients(own))[0]) for own in trials)):
+    matrix, vector = (_weights(subject.run(own, _gradients(own))[0]) for own in trials)
+    if not _agree(matrix, vector):
         return Ruling("fail", "a matrix and a vector with the same gradients move differently")
+    doubled = _weights(subject.run(trials[0], _gradients(trials[0], factor=2))[0])
+    if matrix.any() and np.isfinite(matrix).all() and _agree(doubled, 2 * matrix):
+        return Ruling("fail", "twice the gradient moves a weight twice as far: no v divides it")
     if _breaks_on_negative(subject, function, MATRIX):
         return Ruling("pass", "weights and biases take the same update, which has item 16")
     return left_open(_wrong_v(subject, function))

@@ -1,17 +1,19 @@
 """Items 17, 18 and 20."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from backcheck.audit.rulings import Ruling, left_open, masked
+from backcheck.audit.rulings import Ruling, Settled, left_open, masked
 from backcheck.audit.subject import Subject, output_of
-from backcheck.conformance.engines.base import EngineError
-from backcheck.oracle.names import Name, Tensors
+from backcheck.oracle.names import Name, Shape, Tensors
+from backcheck.oracle.precision import dtype_named
 
 SIZE = 5  # of a batch
 MOST_BATCHES = 64  # that are taken from one epoch
-LARGE = (2048, 1024)  # the data set on which memory is measured
+WIDE, LONG = (2048, 1024), (1 << 17, 1)  # the data sets on which memory is measured
+BATCH_BYTES = 64  # the least that a batch takes: two arrays' headers. Its start takes up to 40
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def batches_are_slices(subject: Subject) -> Ruling:
             if not flaw and shuffle and (np.diff(epoch.y) > 0).all():
                 flaw = "the samples keep their order when they are to be shuffled"
             if flaw:
-                return Ruling("fail", f"the batches are wrong in another way: {flaw}", is_open=True)
+                return left_open(flaw)
     return Ruling("pass", "an epoch has each sample once, with its target, in batches of the size")
 
 
@@ -86,23 +88,28 @@ def count_follows_rows(subject: Subject) -> Ruling:
     return Ruling("pass", "the number of batches follows the rows, whatever the features")
 
 
+def _held(subject: Subject, shape: Shape, batch_size: int) -> float:
+    """The bytes that are newly held when the first batch is there."""
+    arrays = {Name("input", "x"): np.ones(shape), Name("input", "y"): np.ones(shape[0])}
+    call = subject.call("batches", arrays, {"held": ()}, batch_size=batch_size, shuffle=False)
+    (reply,) = subject.engine.run([call])
+    if np.any(reply.tensors.get("output.listed")):
+        raise Settled(Ruling("fail", "the batches come as a finished list"))
+    if "output.held" not in reply.tensors:
+        detail = "the program reports no memory; backcheck.h can measure it on Linux only"
+        raise Settled(Ruling("unchecked", detail))
+    return float(output_of(reply, "batches", "held").sum()) * 2**20
+
+
 def batches_are_lazy(subject: Subject) -> Ruling:
     subject.require("batches")
-    try:
-        is_whole = 20 in _epoch(subject, 20, 1).sizes
-    except EngineError:
-        is_whole = False
-    if is_whole:
-        return masked([17], "a single batch already takes the memory of the data set")
-    arrays = _samples(*LARGE)
-    call = subject.call("batches", arrays, {"held": ()}, batch_size=32, shuffle=False)
-    (reply,) = subject.engine.run([call])
-    if "output.held" not in reply.tensors:
-        return Ruling("unchecked", "the program reports no memory; the header can only on Linux")
-    if np.any(reply.tensors.get("output.listed")):
-        return Ruling("fail", "the batches come as a finished list")
-    size = call.arrays[Name("input", "x")].nbytes / 2**20
-    if output_of(reply, "batches", "held").sum() > size / 2:
-        what = f"at the first batch, it holds over half as much again as the {size:g} MiB of data"
-        return Ruling("fail", f"{what}: all the batches, or a copy of the data")
-    return Ruling("pass", f"at the first batch, it holds no second copy of {size:g} MiB of data")
+    earlier = {17: subject.rule(batches_are_slices), 18: subject.rule(count_follows_rows)}
+    if failing := [number for number, own in earlier.items() if own.verdict == "fail"]:
+        return masked(failing, "the memory of wrong batches says nothing of the right ones")
+    size = math.prod(WIDE) * dtype_named(subject.dtype).itemsize
+    if _held(subject, WIDE, 32) < size / 2:
+        return Ruling("pass", f"at the first batch, it holds no copy of {size >> 20} MiB of data")
+    # One copy of the data takes the same memory, however many batches it is cut into.
+    if _held(subject, LONG, 1) - _held(subject, LONG, 1024) > BATCH_BYTES * LONG[0]:
+        return Ruling("fail", "at the first batch, it holds all the batches in memory")
+    return Ruling("unchecked", "it holds a copy of the data, which may or may not be its batches")

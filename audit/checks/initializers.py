@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from backcheck.audit.rulings import Ruling, masked
+from backcheck.audit.rulings import Ruling, left_open, masked
 from backcheck.audit.subject import Subject
 from backcheck.conformance.engines.base import EngineError
 
@@ -42,7 +42,7 @@ def he_can_be_called(subject: Subject) -> Ruling:
     except EngineError as error:
         return Ruling("fail", f"init_he cannot be called: {error}")
     if flaw:
-        return Ruling("fail", f"it can be called, but init_he gives {flaw}", is_open=True)
+        return Ruling("fail", f"it can be called, but init_he gives {flaw}")
     return Ruling("pass", "init_he gives the variance 2 / fan_in")
 
 
@@ -59,7 +59,7 @@ def _default_is_scaled(subject: Subject) -> Ruling:
 def layers_use_initializers(subject: Subject) -> Ruling:
     subject.require("init_linear")
     if "init_glorot" in subject.signatures and (flaw := _flaw(subject, "init_glorot", "glorot")):
-        return Ruling("fail", f"left open, since init_glorot gives {flaw}", is_open=True)
+        return left_open(f"init_glorot gives {flaw}")
     if not subject.takes("init_linear", "init"):
         return _default_is_scaled(subject)
     offered = [kind for kind in ("glorot", "he") if f"init_{kind}" in subject.signatures]

@@ -6,6 +6,8 @@ import numpy as np
 
 from backcheck.audit.rulings import Ruling, left_open, masked
 from backcheck.audit.subject import Subject, first_wrong
+from backcheck.conformance.cases.records import ROWS
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import EngineError, Unsupported
 from backcheck.oracle.names import DY, OUTPUT, Name, Tensors
 
@@ -14,11 +16,15 @@ DX, DW, DB = (name.as_kind("grad") for name in (X, WEIGHT, BIAS))
 SPIKE = 1e4  # float16 holds it, and it stands out from any weight or bias
 
 
-def _whole_numbers(subject: Subject, function: str, case: str = "square") -> Tensors:
-    """Inputs from ±1 to ±3 and no bias, whose products and sums are exact in every type."""
-    rng, arrays = np.random.default_rng(0), subject.inputs(subject.trial(function, case))
+def _square(subject: Subject, function: str, inputs: int = 4) -> tuple[Trial, Tensors]:
+    """A case whose dy is square, so that a sum over either axis fits the bias.
+
+    Its inputs run from ±1 to ±3 with no bias, so their products and sums are exact in every type.
+    """
+    trial = subject.trial(function, "square", sizes={ROWS: 4, "I": inputs, "O": 4})
+    rng, arrays = np.random.default_rng(0), subject.inputs(trial)
     drawn = {name: rng.choice([-3.0, -2, -1, 1, 2, 3], a.shape) for name, a in arrays.items()}
-    return drawn | ({BIAS: 0 * drawn[BIAS]} if BIAS in drawn else {})
+    return trial, drawn | ({BIAS: 0 * drawn[BIAS]} if BIAS in drawn else {})
 
 
 def _same(got: np.ndarray | None, want: np.ndarray) -> bool:
@@ -29,7 +35,7 @@ def _same(got: np.ndarray | None, want: np.ndarray) -> bool:
 
 def keeps_its_weights(subject: Subject, function: str) -> Ruling:
     subject.require_declared(function)
-    given, trial = _whole_numbers(subject, function), subject.trial(function, "square")
+    trial, given = _square(subject, function)
     replies = subject.run(trial, given, given, given | {WEIGHT: -given[WEIGHT]})
     if any(OUTPUT not in reply or not np.isfinite(reply[OUTPUT]).all() for reply in replies):
         return left_open(f"{function} gives no finite output")
@@ -45,10 +51,10 @@ def keeps_its_weights(subject: Subject, function: str) -> Ruling:
 
 def _elementwise_in(subject: Subject, function: str) -> list[str]:
     """One large input reaches a whole row of a matrix product, whatever the weights are."""
-    given = _whole_numbers(subject, function)
+    trial, given = _square(subject, function)
     spike = np.zeros_like(given[X])
     spike[0, 1] = SPIKE
-    trial, found = subject.trial(function, "square"), []
+    found = []
     for source, results in ((X, (OUTPUT, DW)), (DY, (DX,))):
         # Three calls, since a weight that is drawn anew may be near 0.
         replies = subject.run(trial, *[given | {source: spike}] * 3)
@@ -58,8 +64,8 @@ def _elementwise_in(subject: Subject, function: str) -> list[str]:
     return found
 
 
-def _wrong_products(subject: Subject, function: str, case: str) -> list[str]:
-    given, trial = _whole_numbers(subject, function, case), subject.trial(function, case)
+def _wrong_products(subject: Subject, function: str, inputs: int) -> list[str]:
+    trial, given = _square(subject, function, inputs)
     (got,) = subject.run(trial, given)
     x, weight, dy = given[X], given[WEIGHT], given[DY]
     dw = x.T @ dy if trial.convention("weight_layout") == "in_out" else dy.T @ x
@@ -70,11 +76,11 @@ def _wrong_products(subject: Subject, function: str, case: str) -> list[str]:
 
 def multiplies_matrices(subject: Subject, function: str) -> Ruling:
     subject.require_declared(function)
-    wrong = _wrong_products(subject, function, "square")
+    wrong = _wrong_products(subject, function, inputs=4)
     if wrong and (where := _elementwise_in(subject, function)):
         return Ruling("fail", f"in {', '.join(where)}, one input reaches one element, not a row")
     with contextlib.suppress(Unsupported):
-        wrong = wrong or _wrong_products(subject, function, "plain")
+        wrong = wrong or _wrong_products(subject, function, inputs=3)
     if not wrong:
         return Ruling("pass", "its products are those of matrices")
     what = f"the product is wrong in {', '.join(wrong)}"
@@ -84,11 +90,12 @@ def multiplies_matrices(subject: Subject, function: str) -> Ruling:
 
 
 def sums_bias_over_batch(subject: Subject, function: str) -> Ruling:
-    findings, given = subject.findings(function), _whole_numbers(subject, function)
+    findings = subject.findings(function)
+    trial, given = _square(subject, function)
     if BIAS not in given:
         return Ruling("missing", f"{function} has no bias")
     with contextlib.suppress(EngineError, Unsupported):
-        (got,) = subject.run(subject.trial(function, "square"), given)
+        (got,) = subject.run(trial, given)
         if _same(got.get(DB), given[DY].sum(axis=1)):
             return Ruling("fail", "grad.bias is dy summed over the features")
     if wrong := first_wrong(findings, DB):

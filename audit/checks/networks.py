@@ -8,6 +8,7 @@ import numpy as np
 from backcheck.audit.checks import linear, operations
 from backcheck.audit.rulings import Ruling, Settled, left_open, masked
 from backcheck.audit.subject import Subject
+from backcheck.common.audit_numbers import audit_item
 from backcheck.conformance.cases.records import Batch
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import EngineError, Unsupported
@@ -46,6 +47,9 @@ def _weight_gradients(finding: Finding) -> list[bool]:
 
 def gives_layers_their_input(subject: Subject, function: str) -> Ruling:
     findings = subject.findings(function)
+    for cause in (own.cause or "" for own in subject.failures(function)):
+        if audit_item(3) in cause:
+            return Ruling("fail", cause.replace(audit_item(3), ""))
     if _last_layer_sees_network_input(subject, function):
         detail = "the last layer's weight gradient vanishes when the network's input is zero"
         return Ruling("fail", detail)

@@ -1,12 +1,18 @@
 """Items 5, 6 and 9 to 12, which the catalogue's cases decide."""
 
-from backcheck.audit.rulings import Ruling, left_open, worst
+import contextlib
+
+import numpy as np
+
+from backcheck.audit.rulings import Ruling, left_open, masked, worst
 from backcheck.audit.subject import Subject, first_wrong
 from backcheck.common.audit_numbers import audit_item
+from backcheck.conformance.engines.base import EngineError, Unsupported
 from backcheck.conformance.judge.examine import examine
 from backcheck.conformance.judge.results import Finding
-from backcheck.oracle.names import OUTPUT, Name
+from backcheck.oracle.names import DY, OUTPUT, Name
 
+DX = Name("grad", "x")
 LOSSES = ("mae", "mse", "cross_entropy", "bce_with_logits")
 
 
@@ -19,12 +25,25 @@ def _on_tensor(subject: Subject, findings: list[Finding], name: Name, item: int)
     return left_open(wrong[0]) if wrong else None
 
 
+def _behind_wrong_forward(subject: Subject, function: str) -> Ruling:
+    """Judges softmax's backward on the engine's own y."""
+    trial = subject.trial(function, "square")
+    with contextlib.suppress(EngineError, Unsupported):
+        (got,), dy = subject.run(trial, {}), subject.inputs(trial)[DY].astype(float)
+        if all(name in got and got[name].shape == dy.shape for name in (OUTPUT, DX)):
+            y, dx = got[OUTPUT].astype(float), got[DX].astype(float)
+            if any(np.allclose(dx, factor * y * (1 - y), 0.01, 1e-4) for factor in (dy, 1)):
+                return Ruling("fail", "grad.x is the sigmoid's derivative at its own output")
+    return masked([6], "backward builds on an output that is wrong")
+
+
 def softmax_has_its_jacobian(subject: Subject, function: str) -> Ruling:
     ordinary = [own for own in subject.findings(function) if not (own.extreme or own.derived)]
-    dx = Name("grad", "x")
-    if failure := _on_tensor(subject, ordinary, dx, 5):
+    if failure := _on_tensor(subject, ordinary, DX, 5):
+        if failure.is_open and first_wrong(ordinary, OUTPUT):
+            return _behind_wrong_forward(subject, function)
         return failure
-    if right := sum(own.measure(dx) is not None for own in ordinary):
+    if right := sum(own.measure(DX) is not None for own in ordinary):
         return Ruling("pass", f"grad.x is right in {right} cases")
     return Ruling("unchecked", f"{function} has no backward")
 
