@@ -90,8 +90,7 @@ MISTAKES = {
             lambda c: c.x * c.weight + c.bias,
         ),
         forward(
-            "x and the transposed weight are multiplied elementwise, not as matrices"
-            + audit_item(2),
+            "x and the weight are multiplied elementwise, not as matrices" + audit_item(2),
             lambda c: c.x * c.weight.T + c.bias,
         ),
         forward(
