@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ com
 @pytest.fixture
 def build(root, compile_c):
     def run(bugs):
-        flags = ["-std=c++17", "-O0", f"-DBUGS={','.join(map(str, bugs or [0]))}"]
+        flags = ["-std=c++17", "-Og", f"-DBUGS={','.join(map(str, bugs or [0]))}"]
         compile_c(root / "examples/cpp_engine/adapter.cpp", *flags, compiler="c++")
 
     return run
