@@ -1,5 +1,6 @@
 """Names a cause only where it reproduces the engine's numbers within the budget."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -118,7 +119,8 @@ def _sound(
 
 
 def _worded(found: list[Any], predict: Any, wrong: Sequence[Evidence]) -> Cause | None:
-    if not found or (len(found) > MOST_CAUSES and not any(map(_says_much, wrong))):
+    kinds = {re.sub(r"\de-\d+", "", str(own)) for own in found}  # whatever their small constant
+    if not found or (len(kinds) > MOST_CAUSES and not any(map(_says_much, wrong))):
         return None
     in_backward = wrong[0].tensor.kind == "grad"
     words = list(

@@ -96,6 +96,8 @@ def _cause(observation: Observation, node: Node, own: Name, name: Name) -> str |
     first, *others = (Name("input", array) for array in operation.arrays)
     images = form.layout(trial, Name("activation", node.name))
     arrays = {first: in_pytorch_layout(tensor("layer_input", node.name), images)}
+    if first.of in operation.indices:  # every truth is kept as floats
+        arrays[first] = arrays[first].astype("int64")
     if node.name == "loss":
         arrays |= {
             others[0]: inputs[TARGETS],

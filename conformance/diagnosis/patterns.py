@@ -69,7 +69,7 @@ def _rearranged(truth: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[str
             np.flip(truth, tuple(range(truth.ndim))[-2:]).reshape(shape),
         )
     elif len(shape) == truth.ndim and all(shape):
-        cause = "its last rows or columns are cut off"
+        cause = "its last rows or columns are cut off: a wrong size, or a remainder that is lost"
         yield cause, truth[tuple(slice(size) for size in shape)]
 
 
@@ -108,7 +108,7 @@ def _name_factor(scaled: Sequence[tuple[Evidence, float]], right: Sequence[Evide
         return constant
 
     sizes = [evidence.sizes for evidence in [*(e for e, _ in scaled), *right]]
-    axes = list(dict.fromkeys(axis for own in sizes[: len(scaled)] for axis in own))[:8]
+    axes = list(dict.fromkeys(axis for own in sizes[: len(scaled)] for axis in own))[:12]
     for count, power in itertools.product((1, 2, 3, 4), (-1, 1, -0.5, 0.5)):
         for chosen in itertools.combinations(axes, count):
             factors = [math.prod(own.get(axis, 1) for axis in chosen) ** power for own in sizes]
