@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: conformance test lint regression baseline bench sweep gpt2 docs
+.PHONY: conformance test lint regression baseline bench sweep mutants gpt2 docs
 
 conformance: $(READY)
 	$(BIN)/backcheck audit
@@ -29,6 +29,9 @@ bench: $(READY)
 SEEDS ?= 200
 sweep: $(READY)
 	$(BIN)/python tools/sweep.py --seeds $(SEEDS)
+
+mutants: $(READY)
+	$(BIN)/python tools/mutate.py
 
 gpt2: $(READY)
 	$(INSTALL) ".[dev,gpt2]"
