@@ -4,7 +4,9 @@ import argparse
 import ast
 import contextlib
 import json
+import os
 import random
+import re
 import resource
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +26,7 @@ from backcheck.conformance.runner import check
 SOURCE = (Path(__file__).parent.parent / "tests/support/looped_adapter.py").read_text("utf-8")
 MOST_SECONDS, MOST_BYTES = 60, 8 << 30  # of CPU for one mutant, and of address space
 SAMPLE = 50
+EVERYWHERE = re.compile("(from step 1 on; )?(every element|all but)")
 CAUGHT, EXPLAINED = 0.99, 0.8  # the targets
 
 
@@ -92,7 +95,7 @@ def outcome_of(
 def checked(outcome: Outcome, engine: InProcessEngine, op: str, seed: int) -> Outcome:
     results = check(engine, Settings(), seed, [op])
     answers = {
-        "everywhere" if answer == "where" and words.startswith("every element") else answer
+        "everywhere" if EVERYWHERE.match(words) else answer
         for failure in results.failures
         for answer in ("when", "where", "cause")
         if (words := getattr(failure, answer))
@@ -137,7 +140,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the mutants, cases and sample")
     parser.add_argument("--first", type=int, default=200, help="those before it were for tuning")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--log", type=Path, help="gets a line of JSON for each mutant")
+    parser.add_argument("--log", type=Path, help="keeps each outcome, so that a run can go on")
     args = parser.parse_args()
 
     functions = {own.name: own for own in ast.parse(SOURCE).body if type(own) is ast.FunctionDef}
@@ -148,13 +151,14 @@ def main() -> int:
     print(f"{len(chosen)} of {len(mutants)} mutants\n", flush=True)
 
     resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
-    probes, outcomes = probes_of(loaded(SOURCE)), []
-    for number, mutant in tqdm(chosen, disable=None):
-        outcomes.append(outcome_of(number, mutant, ops[mutant.function], probes, args.seed))
-        if args.log:
-            with args.log.open("a") as log:
-                print(json.dumps(asdict(outcomes[-1])), file=log)
-    return int(not summary(outcomes, args.seed))
+    probes = probes_of(loaded(SOURCE))
+    with (args.log or Path(os.devnull)).open("a+", buffering=1) as log:
+        log.seek(0)
+        done = {own["number"]: Outcome(**own) for own in map(json.loads, log)}
+        for number, mutant in tqdm([own for own in chosen if own[0] not in done], disable=None):
+            done[number] = outcome_of(number, mutant, ops[mutant.function], probes, args.seed)
+            print(json.dumps(asdict(done[number])), file=log)
+    return int(not summary([done[number] for number, _ in chosen], args.seed))
 
 
 if __name__ == "__main__":

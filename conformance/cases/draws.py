@@ -44,7 +44,9 @@ def dealt(*values: float) -> Draw:
     """Each of the values about equally often, in random places."""
 
     def draw(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.permutation(np.resize(values, shape).ravel()).reshape(shape)
+        # Where there is no room for all, the first ones must not always be those that are taken.
+        order = rng.permutation(values) if np.prod(shape) < len(values) else values
+        return rng.permutation(np.resize(order, shape).ravel()).reshape(shape)
 
     return draw
 

@@ -10,7 +10,7 @@ from backcheck.conformance.diagnosis import hypotheses, patterns
 from backcheck.conformance.diagnosis.evidence import Evidence
 from backcheck.conformance.diagnosis.hypotheses import Predictions
 from backcheck.conformance.forms.layouts import in_pytorch_layout
-from backcheck.oracle.names import Tensors, of_kind
+from backcheck.oracle.names import Tensors
 
 MOST_CAUSES = 3  # that are named side by side
 MOST_EDITED_VALUES = 60_000  # in a case on which every edit is tried
@@ -81,19 +81,17 @@ def _from_edits(wrong: Sequence[Evidence], right: Sequence[Evidence]) -> Cause |
     usable = [own for own in wrong if own.size <= MOST_EDITED_VALUES and _says_much(own)]
     if not usable or (len(wrong) < 2 and usable[0].wrong.size < 8):
         return None
-    first = max(usable[:4], key=lambda own: min(own.wrong.size, 8))
-    got = in_pytorch_layout(first.wrong, first.layouts.get(first.tensor))
-    suspects = hypotheses.possible_edits(first.given, first.tensor, got)
-    if len(wrong) < 2:
-        suspects = [own for own in suspects if "constant" not in own.fields]
+    # An axis of length 1 hides what is summed or broadcast along it.
+    first = min(usable, key=lambda own: (own.is_flat, own.size))
     ordered = [first, *(own for own in wrong if own is not first)]
-    found = _sound(fitting(ordered, _by_edits, suspects), _by_edits, wrong, right)
+    found = fitting(ordered, _by_edits, hypotheses.possible_edits(first.given, first.tensor))
+    if not found and len(wrong) > 1:
+        got = in_pytorch_layout(first.wrong, first.layouts.get(first.tensor))
+        refitted = hypotheses.refitted_constants(first.given, first.tensor, got)
+        found = fitting(ordered, _by_edits, refitted)
+    found = _sound(found, _by_edits, wrong, right)
     direct = [own for own in found if not (own.is_forward and first.tensor.kind == "grad")]
-    return (
-        _worded(direct or found, _by_edits, wrong)
-        if len(direct or found) <= 2 * MOST_CAUSES
-        else None
-    )
+    return _worded(direct or found, _by_edits, wrong)
 
 
 def _says_much(evidence: Evidence) -> bool:
@@ -131,7 +129,3 @@ def _worded(found: list[Any], predict: Any, wrong: Sequence[Evidence]) -> Cause 
         "; or ".join(words[:MOST_CAUSES]) + more,
         lambda other: other.tensor in other.got and bool(fitting([other], predict, found)),
     )
-
-
-def rank_of(evidence: Evidence) -> int:
-    return next((array.ndim for array in of_kind(evidence.given.arrays, "input").values()), 0)

@@ -123,7 +123,8 @@ def _takes_only_2d(observations: Sequence[Observation]) -> bool:
     beyond = [own for own in listed if is_beyond_2d(own.trial)]
     others = [own for own in listed if not is_beyond_2d(own.trial) and not _is_eval_crash(own)]
     refused = sum(own.finding.bad and _is_refusal(own) for own in beyond)
-    return 2 * refused > len(beyond) and any(not _is_refusal(own) for own in others)
+    matrices = [own for own in others if not own.trial.case.refuses]
+    return 2 * refused > len(beyond) and bool(matrices) and not any(map(_is_refusal, matrices))
 
 
 def _lacks_eval_backward(observations: Sequence[Observation]) -> bool:

@@ -12,7 +12,7 @@ from backcheck.conformance.forms.layouts import laid_out
 from backcheck.conformance.judge.examine import Observation
 from backcheck.conformance.judge.measure import reproduces
 from backcheck.oracle.budget import Expected
-from backcheck.oracle.names import OUTPUT, Name, Tensors
+from backcheck.oracle.names import OUTPUT, Name, Tensors, of_kind
 from backcheck.oracle.precision import Precision
 
 
@@ -90,6 +90,14 @@ class Evidence:
     @property
     def size(self) -> int:
         return sum(array.size for array in self.given.arrays.values())
+
+    @property
+    def rank(self) -> int:
+        return next((array.ndim for array in of_kind(self.given.arrays, "input").values()), 0)
+
+    @property
+    def is_flat(self) -> bool:
+        return any(1 in array.shape for array in self.given.arrays.values())
 
     def is_given_by(self, predicted: Tensors) -> bool:
         return all(

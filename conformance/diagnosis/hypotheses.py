@@ -143,12 +143,7 @@ def _with_edit(given: Given, edit: edits.Edit | None) -> tuple[Tensors, edits.Ed
     assert isinstance(mode, edits.Editing)
     mode.edit = edit
     computation = given.operation.computation(given.arrays, given.options)
-
-    def forward(tensors: Any, taps: Any) -> Any:
-        mode.labels = {id(tensor): name.label for name, tensor in tensors.items()}
-        return computation.forward(tensors, taps)
-
-    return evaluate.run(replace(computation, forward=forward), given.arrays, mode), mode
+    return evaluate.run(computation, given.arrays, mode), mode
 
 
 class Edited(NamedTuple):
@@ -162,17 +157,28 @@ class Edited(NamedTuple):
         return self.words
 
 
-@cached
-def possible_edits(given: Given, name: Name, got: np.ndarray) -> list[Edited]:
-    """`got` is in PyTorch's layout. Each constant is fitted to it."""
+def _as_data(edit: edits.Edit) -> Edited:
+    return Edited(str(edit), edit.is_forward, edit.as_fields())
+
+
+def _edits_for(given: Given, name: Name) -> list[edits.Edit]:
     if given.operation.form == "optimizer":
         return []
     found = (edit for own in _with_edit(given, None)[1].possible.values() for edit in own)
-    wanted = [edit for edit in found if edit.is_forward or name.kind == "grad"]
-    fitted = (
-        _refitted(given, edit, name, got) if edit.kind == "constant" else edit for edit in wanted
-    )
-    return [Edited(str(edit), edit.is_forward, edits.as_fields(edit)) for edit in fitted if edit]
+    return [edit for edit in found if edit.is_forward or name.kind == "grad"]
+
+
+@cached
+def possible_edits(given: Given, name: Name) -> list[Edited]:
+    """Those that have nothing to fit."""
+    return [_as_data(edit) for edit in _edits_for(given, name) if edit.kind != "constant"]
+
+
+@cached
+def refitted_constants(given: Given, name: Name, got: np.ndarray) -> list[Edited]:
+    """Each constant of the reference, fitted to `got`, which is in PyTorch's layout."""
+    constants = (edit for edit in _edits_for(given, name) if edit.kind == "constant")
+    return [_as_data(own) for edit in constants if (own := _refitted(given, edit, name, got))]
 
 
 def _refitted(given: Given, edit: edits.Edit, name: Name, got: np.ndarray) -> edits.Edit | None:
@@ -191,6 +197,8 @@ def _refitted(given: Given, edit: edits.Edit, name: Name, got: np.ndarray) -> ed
             if abs(move) < 1e-5 * abs(value):
                 break
         best = np.linalg.norm(result(value) - target)
+        if not best < 0.01 * np.linalg.norm(result(edit.value) - target):
+            return None
         for rounded in (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 7))):
             if np.linalg.norm(result(rounded) - target) <= 2 * best:
                 return replace(edit, value=rounded) if rounded != edit.value else None
@@ -202,7 +210,7 @@ def _refitted(given: Given, edit: edits.Edit, name: Name, got: np.ndarray) -> ed
 @cached
 def of_edits(given: Given, names: tuple[Name, ...], only: Sequence[Edited]) -> Predictions:
     def attempt(own: Edited) -> Tensors:
-        return _with_edit(given, edits.from_fields(own.fields))[0]
+        return _with_edit(given, edits.Edit.from_fields(own.fields))[0]
 
     return collected(((own, functools.partial(attempt, own)) for own in only), names, None)
 

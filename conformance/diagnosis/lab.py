@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from backcheck.conformance.cases.records import Case
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import Engine
 from backcheck.conformance.forms import form_of
 from backcheck.conformance.judge.admission import applies, ruled_out_by
@@ -44,31 +45,34 @@ class Lab:
     def failing(self) -> list[Observation]:
         return [own for own in self.observations if own.finding.verdict == "fail"]
 
+    @property
+    def seen(self) -> list[Observation]:
+        return [*self.observations, *filter(None, self.experiments.values())]
+
     def may_vary(self, what: str) -> bool:
+        """Without an example, nothing is known of the sizes that an operation takes."""
+        if what == "sizes" and not any(case.is_example for case in self.trial.operation.cases):
+            return False
         return what in self.trial.settings.vary
 
     def run(self, case: Case, **fields: Any) -> Observation | None:
         """The case with other fields, as `Case.derived` takes them. None if it cannot be run."""
-        if (
-            case.promise
-            or not form_of(self.trial).takes_derived_cases
-            or not self.trial.settings.vary
-        ):
+        is_allowed = form_of(self.trial).takes_derived_cases and self.trial.settings.vary
+        if case.promise or not is_allowed:
             return None
         own = case.derived(**fields)
         assert own.base is not None
         key = repr([own.base.name, own.sizes, own.lead, own.change, own.options, own.draw_number])
         if key not in self.experiments and len(self.experiments) < MOST_EXPERIMENTS:
-            trial = self.trial.of(own)
-            can_run = not self.has_hung and applies(self.engine, trial) and not ruled_out_by(trial)
-            seen = (
-                examine(self.engine, trial, known=known_wrong(self.observations))
-                if can_run
-                else None
-            )
-            self.has_hung |= bool(seen and seen.error and seen.error.hung)
-            self.experiments[key] = seen
+            self.experiments[key] = self._examined(self.trial.of(own))
         return self.experiments.get(key)
+
+    def _examined(self, trial: Trial) -> Observation | None:
+        if self.has_hung or not applies(self.engine, trial) or ruled_out_by(trial):
+            return None
+        seen = examine(self.engine, trial, known=known_wrong(self.observations))
+        self.has_hung = bool(seen.error and seen.error.hung)
+        return seen
 
     def with_full_budgets(self, observation: Observation) -> Observation:
         if not (observation.is_quick and observation.finding.bad):

@@ -69,8 +69,7 @@ def _rearranged(truth: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[str
             np.flip(truth, tuple(range(truth.ndim))[-2:]).reshape(shape),
         )
     elif len(shape) == truth.ndim and all(shape):
-        cause = "its last rows or columns are cut off"
-        yield cause, truth[tuple(slice(size) for size in shape)]
+        yield "its last rows or columns are cut off", truth[tuple(slice(size) for size in shape)]
 
 
 def _factor(evidence: Evidence) -> float | None:

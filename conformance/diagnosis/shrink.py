@@ -1,10 +1,13 @@
 """The smallest sizes at which a case still fails in the same way."""
 
+import math
+
 from backcheck.conformance.diagnosis.lab import Lab, Symptom, shows
 from backcheck.conformance.judge.examine import Observation
 
 # In rising order, with the first size past each tile, so that an edge is met from below.
 STOPS = (1, 2, 3, 4, 5, 6, 8, 9, *(2**power + past for power in range(4, 17) for past in (0, 1)))
+MOST_IN_ONE_AXIS = 600  # the work may grow with its square
 
 
 def shrunk(lab: Lab, failing: Observation, symptom: Symptom) -> Observation:
@@ -16,6 +19,18 @@ def shrunk(lab: Lab, failing: Observation, symptom: Symptom) -> Observation:
             failing = _along(lab, failing, axis, symptom)
         if failing is before:
             break
+    return _in_one_axis(lab, failing, symptom)
+
+
+def _in_one_axis(lab: Lab, failing: Observation, symptom: Symptom) -> Observation:
+    """Where it is the number of values that counts, 1 × 9 fails although 2 × 4 does not."""
+    sizes = failing.trial.case.sizes
+    long = [axis for axis in sizes if sizes[axis] > 1]
+    for axis in long[::-1] if len(long) > 1 else ():
+        fewer = dict.fromkeys(long, 1) | {axis: math.prod(sizes.values()) - 1}
+        seen = lab.run(failing.trial.case, sizes=fewer) if fewer[axis] <= MOST_IN_ONE_AXIS else None
+        if seen and shows(seen, symptom) and _is_as_clear(seen, failing):
+            return _along(lab, seen, axis, symptom)
     return failing
 
 

@@ -1,7 +1,8 @@
 """Sizes at which kernels break: tiny ones, those around a tile or a vector, and long ones."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from backcheck.conformance.cases.trial import Trial
@@ -12,6 +13,7 @@ Sizes = dict[str, int]
 
 # 1025 is one past every tile up to 1024, and 255 one short of every tile up to 256.
 SIZES = (1, 2, 3, 8, 17, 31, 64, 129, 255, 1024, 1025, 4099, 65539)
+PAST_A_TILE = (259, 515, 2051)
 FEW_SIZES = (1, 33, 130)
 TOGETHER = {
     "all-odd": (9, 5, 7, 11, 13),
@@ -163,9 +165,18 @@ class Sizer:
         for axis in self.example:
             # A kernel may loop over the taps or the outputs of a weight, which are never that many.
             is_long = self._is_in_first_input(axis) or len(self.example) < 3
-            for size in (SIZES if is_long else SIZES[:-2]) if every else FEW_SIZES:
-                if (sizes := self.with_size(axis, size)) and sizes != self.example:
+            wanted = (SIZES if is_long else SIZES[:-2]) if every else FEW_SIZES
+            for sizes in self._along(axis, wanted):
+                if sizes != self.example:
                     yield f"{axis}-{sizes[axis]}", sizes
+
+    def _along(self, axis: str, wanted: Sequence[int]) -> Iterator[Sizes]:
+        """Where the cap cuts them off, the axis also goes past the last tile that does fit."""
+        found = {size: sizes for size in wanted if (sizes := self.with_size(axis, size))}
+        yield from found.values()
+        between = [size for size in PAST_A_TILE if max(found, default=0) + 1 < size < wanted[-1]]
+        fitting = (self.with_size(axis, size) for size in reversed(between))
+        yield from itertools.islice(filter(None, fitting), 1)
 
     def _grown(self, wanted: tuple[int, ...], backwards: bool = False) -> Sizes:
         """As many axes as the cap allows get one of the wanted sizes."""

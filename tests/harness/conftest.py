@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from backcheck.cli import main
+from backcheck.conformance import runner
+from backcheck.conformance.cases.settings import Settings
+from backcheck.conformance.engines.in_process import InProcessEngine
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,6 +81,18 @@ def looped(edited, cli):
     def run(op, *changes):
         Path("adapter.py").write_text(edited("tests/support/looped_adapter.py", *changes), "utf-8")
         return cli("check", "adapter.py", "--op", op)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def mutated(edited):
+    """The same in this process, under the declared conventions. It gives the `Results`."""
+
+    def run(op, *changes, **declared):
+        functions = {"__name__": "adapter"}
+        exec(edited("tests/support/looped_adapter.py", *changes), functions)
+        return runner.check(InProcessEngine("adapter", functions), Settings(declared), 0, [op])
 
     return run
 
