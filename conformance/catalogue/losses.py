@@ -126,7 +126,7 @@ OPERATIONS = [
             ),
             case("ignored", N=8, C=5, targets=dealt(0, 2, 4, -100), needs=("ignore_index",)),
             case("ignored-zero", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=0),
-            case("ignored-class", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=2),
+            example("ignored-class", N=8, C=5, targets=dealt(0, 1, 2, 4), ignore_index=2),
             case(
                 "huge", N=4, C=5, targets=integers(5), logits=rows_around(1e3, -1e3), extreme=True
             ),

@@ -44,6 +44,8 @@ def clip_grad_norm(grads: list[Tensor], max_norm: float, *, clip_eps: float = 1e
 
 def warmup_cosine(peak: float, warmup: int, total: int, floor: float) -> Tensor:
     """The learning rate at steps 0 to total - 1."""
+    if total <= warmup:
+        raise ValueError("no step is left for the decay")
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=peak)
     decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, total - warmup, floor)
     rates = [peak * (step + 1) / warmup for step in range(warmup)]
@@ -103,7 +105,7 @@ def adam(name: str, weight_decay: float) -> Operation:
             case("other-eps", shapes=MIXED, steps=10, eps=0.01),
             case("weight-decay", shapes=MIXED, steps=10, weight_decay=0.3, params=normal()),
             case("no-weight-decay", shapes=MIXED, steps=10, weight_decay=0.0),
-            case(
+            example(
                 "all-options",
                 shapes=MIXED,
                 steps=20,
@@ -142,7 +144,7 @@ OPERATIONS = [
             example("momentum", shapes=MIXED, steps=10, lr=0.05, momentum=0.9),
             case("momentum-equal-shapes", shapes=EQUAL, steps=50, lr=0.05, momentum=0.6),
             case("weight-decay", shapes=MIXED, steps=10, lr=0.05, weight_decay=0.3),
-            case("all-options", shapes=MIXED, steps=20, lr=0.05, momentum=0.8, weight_decay=0.3),
+            example("all-options", shapes=MIXED, steps=20, lr=0.05, momentum=0.8, weight_decay=0.3),
             case("zero-gradients", shapes=MIXED, steps=12, lr=0.05, momentum=0.9, grads=fading),
             case("large-gradients", shapes=MIXED, steps=5, lr=0.05, grads=normal(1e4)),
         ],
@@ -174,9 +176,10 @@ OPERATIONS = [
         form="function",
         options={"peak": REQUIRED, "warmup": REQUIRED, "total": REQUIRED, "floor": 0.0},
         output="total",
+        longest={"total": 1100},  # the reference takes one step at a time
         cases=[
-            case("plain", peak=0.01, warmup=5, total=20),
-            case("floor", peak=0.3, warmup=8, total=30, floor=0.05),
+            example("plain", peak=0.01, warmup=5, total=20),
+            example("floor", peak=0.3, warmup=8, total=30, floor=0.05),
             case("no-warmup", peak=0.01, warmup=0, total=12),
         ],
     ),

@@ -100,7 +100,7 @@ def _along(wrong: np.ndarray, axis: int) -> str | None:
     names = {1: ["elements"], 2: ["rows", "columns"]}.get(wrong.ndim)
     what = (names or [*(f"places along axis {i}" for i in range(wrong.ndim - 1)), "columns"])[axis]
     if not steps <= {1}:
-        is_regular = len(steps) == 1 and count > 2
+        is_regular = len(steps) == 1 and count > 3
         return f"{what} {places[0]}, {places[1]}, ... {places[-1]} of {size}" if is_regular else None
     if places[0] == 1 and count == size - 1 > 1:
         return f"the {what} after the first"

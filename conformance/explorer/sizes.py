@@ -14,7 +14,7 @@ Sizes = dict[str, int]
 # 1025 is one past every tile up to 1024, and 255 one short of every tile up to 256.
 SIZES = (1, 2, 3, 8, 17, 31, 64, 129, 255, 1024, 1025, 4099, 65539)
 PAST_A_TILE = (259, 515, 2051)
-FEW_SIZES = (1, 33, 130)
+FEW_SIZES = (1, 33, 130, 1027)
 TOGETHER = {
     "all-odd": (9, 5, 7, 11, 13),
     "all-past-a-tile": (37, 33, 35, 19),
@@ -165,7 +165,8 @@ class Sizer:
         for axis in self.example:
             # A kernel may loop over the taps or the outputs of a weight, which are never that many.
             is_long = self._is_in_first_input(axis) or len(self.example) < 3
-            wanted = (SIZES if is_long else SIZES[:-2]) if every else FEW_SIZES
+            sizes_of_any, longer = (SIZES[:-2], SIZES) if every else (FEW_SIZES[:-1], FEW_SIZES)
+            wanted = longer if is_long else sizes_of_any
             for sizes in self._along(axis, wanted):
                 if sizes != self.example:
                     yield f"{axis}-{sizes[axis]}", sizes
