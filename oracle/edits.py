@@ -148,7 +148,8 @@ class Editing(Retyped):
         if self.opens_formulas and site.function in FORMULAS:
             with contextlib.suppress(TypeError):  # it is called in a way that the formula lacks
                 result, inner = _through_formula(site.function, given, None)
-                found = [edit for own in inner.possible.values() for edit in own if _is_float(result)]
+                steps = (own for own in inner.possible if own.function != site.function)
+                found = [edit for own in steps for edit in inner.possible[own] if _is_float(result)]
                 self.possible[site] += [replace(edit, within=site) for edit in found]
 
 

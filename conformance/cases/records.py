@@ -162,6 +162,7 @@ class Operation:
     def __post_init__(self) -> None:
         """`case` cannot tell a size from an option."""
         axes = {*self.output.split(), *" ".join(self.arrays.values()).split(), "steps"}
+        axes |= self.longest.keys()
 
         def sorted_out(own: Case) -> Case:
             sizes = {key: size for key, size in own.options.items() if key in axes}

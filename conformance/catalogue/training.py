@@ -176,7 +176,7 @@ OPERATIONS = [
         form="function",
         options={"peak": REQUIRED, "warmup": REQUIRED, "total": REQUIRED, "floor": 0.0},
         output="total",
-        longest={"total": 1100},  # the reference takes one step at a time
+        longest={"total": 1100, "warmup": 1100},  # the reference takes one step at a time
         cases=[
             example("plain", peak=0.01, warmup=5, total=20),
             example("floor", peak=0.3, warmup=8, total=30, floor=0.05),

@@ -74,9 +74,11 @@ def numbers_in(wrong: Sequence[Facts], options: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _possible(wrong: Sequence[Facts], right: Sequence[Facts], options: Mapping[str, Any]) -> Iterator[Clause]:
+def _possible(
+    wrong: Sequence[Facts], right: Sequence[Facts], options: Mapping[str, Any]
+) -> Iterator[Clause]:
     for name, default in options.items():
-        yield from _about_option(name, wrong[0].get(name), default)
+        yield from _about_option(name, wrong[0].get(name), default, right)
     numbers = numbers_in(wrong, options)
     axes = [name for name in numbers if not name.startswith("the ")]
     for name in numbers:
@@ -91,12 +93,14 @@ def _possible(wrong: Sequence[Facts], right: Sequence[Facts], options: Mapping[s
         yield _either(_is_several(a), _is_several(b))
 
 
-def _about_option(name: str, value: Any, default: Any) -> Iterator[Clause]:
+def _about_option(name: str, value: Any, default: Any, right: Sequence[Facts]) -> Iterator[Clause]:
     yield Clause(f"{name} is {value}", lambda facts: facts[name] == value)
     if default is None:
         yield Clause(f"{name} is given", lambda facts: facts[name] is not None, 0.9)
     if type(default) in (int, float):
         yield Clause(f"{name} is not {default}", lambda facts: facts[name] != default, 0.9)
+    elif type(value) is int and any(own.get(name) == 1 for own in right):
+        yield Clause(f"{name} is not 1", lambda facts: facts[name] != 1, 0.9)
 
 
 def _about_size(name: str, failing: Sequence[int], passing: Sequence[Any]) -> Iterator[Clause]:

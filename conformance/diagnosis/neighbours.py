@@ -31,32 +31,40 @@ def _longest(lab: Lab, start: Observation) -> Sizes:
     return {axis: max(own.get(axis, 1) for own in judged) for axis in start.trial.case.sizes}
 
 
-def at_the_edges(lab: Lab, smallest: Observation) -> Iterator[Sizes]:
-    """Those that tell one tile from another, and a bound on one axis from one on a product."""
-    sizes, longest = smallest.trial.case.sizes, _longest(lab, smallest)
+def _choices(lab: Lab) -> dict[str, list[Any]]:
+    """The values that the engine has taken for each option."""
+    trials = [own.trial for own in lab.observations if own.finding.measures]
+    names = dict.fromkeys(name for own in trials for name in own.case.options)
+    given = [{**own.options, **own.case.options} for own in trials]
+    return {n: [*{repr(own[n]): own[n] for own in given if n in own}.values()] for n in names}
+
+
+def at_the_edges(lab: Lab, smallest: Observation) -> Iterator[dict[str, Any]]:
+    """Fields of cases that tell one tile from another, and a fixed bound from one that moves."""
+    case, longest = smallest.trial.case, _longest(lab, smallest)
+    sizes = case.sizes
     for axis, size in sizes.items():
         tiles = (tile for tile in TILES if size > 2 and tile <= 2 * size)
         odd_multiples = (tile * (math.ceil(size / tile) | 1) for tile in tiles)
-        yield from ({axis: own} for own in odd_multiples if own <= longest[axis])
-    for shorter, longer in itertools.permutations(sizes, 2):
-        if sizes[shorter] > 1:
-            yield {shorter: sizes[shorter] - 1, longer: min(3 * sizes[longer], longest[longer])}
+        yield from ({"sizes": {axis: own}} for own in odd_multiples if own <= longest[axis])
+    options = [{**case.options, name: own} for name, some in _choices(lab).items() for own in some]
+    for axis in (axis for axis in sizes if sizes[axis] > 1):
+        shorter = {axis: sizes[axis] - 1}
+        for other in (other for other in sizes if other != axis):
+            yield {"sizes": shorter | {other: min(3 * sizes[other], longest[other])}}
+        yield from ({"sizes": shorter, "options": own} for own in options)
 
 
 def at_random(
     lab: Lab, starts: Sequence[Observation], rng: np.random.Generator
 ) -> Iterator[tuple[Observation, Sizes, dict[str, Any]]]:
     """With sizes around those of the first start, and options that the engine has taken before."""
-    smallest = starts[0].trial.case.sizes
-    trials = [own.trial for own in lab.observations if own.finding.measures]
-    names = dict.fromkeys(name for own in trials for name in own.case.options)
-    given = [{**own.options, **own.case.options} for own in trials]
-    choices = {n: [*{repr(own[n]): own[n] for own in given if n in own}.values()] for n in names}
+    smallest, choices = starts[0].trial.case.sizes, _choices(lab)
     most = max(8 * math.prod(smallest.values()), 2000)
     limits = [(start, _longest(lab, start)) for start in starts]
     for start, longest in itertools.islice(itertools.cycle(limits), MOST_DRAWS):
         sizes = {axis: min(_near(smallest.get(axis, 1), rng), longest[axis]) for axis in longest}
-        changed = [name for name in names if rng.random() < 1 / (len(names) + 1)]
+        changed = [name for name in choices if rng.random() < 1 / (len(choices) + 1)]
         options = {name: choices[name][rng.integers(len(choices[name]))] for name in changed}
         if math.prod(sizes.values()) <= most:
             yield start, sizes, {**start.trial.case.options, **options}

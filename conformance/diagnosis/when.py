@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backcheck.conformance.cases.records import REQUIRED
 from backcheck.conformance.diagnosis import neighbours
 from backcheck.conformance.diagnosis.clauses import Clause, Facts, about_shape, fitted, numbers_in
 from backcheck.conformance.diagnosis.lab import Lab, Symptom, shows
@@ -45,8 +44,8 @@ def condition(
         return Condition([growing])
     clauses, starts = fitted(wrong, right, options), neighbours.starts(smallest, failing)
     if clauses or smallest.trial.case.change:
-        for sizes in neighbours.at_the_edges(lab, smallest):
-            lab.run(smallest.trial.case, sizes=sizes)
+        for fields in neighbours.at_the_edges(lab, smallest):
+            lab.run(smallest.trial.case, **fields)
         clauses = fitted(*_evidence(lab, failing, smallest, symptom), options)
     for number in range(ROUNDS):
         if not clauses and (number or not smallest.trial.case.change):
@@ -109,7 +108,7 @@ def _growing_with(
             return False
         return sum(own.get(name, 0) < 2 * min(sizes) for own in right) > 0.9 * len(right)
 
-    name = next(filter(grows_with, numbers_in(wrong, {})), None)
+    name = next(filter(grows_with, numbers_in(wrong, _defaults(smallest))), None)
     if name is None:
         return None
     least = min(own[name] for own in wrong)
@@ -134,7 +133,7 @@ def _defaults(smallest: Observation) -> dict[str, Any]:
     if trial.operation.is_users:
         return dict.fromkeys(trial.case.options)
     defaults = trial.defaults(trial.operation).items()
-    return {n: own for n, own in defaults if n not in trial.case.sizes and own is not REQUIRED}
+    return {name: own for name, own in defaults if name not in trial.case.sizes}
 
 
 def _challenge(

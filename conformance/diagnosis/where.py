@@ -101,7 +101,9 @@ def _along(wrong: np.ndarray, axis: int) -> str | None:
     what = (names or [*(f"places along axis {i}" for i in range(wrong.ndim - 1)), "columns"])[axis]
     if not steps <= {1}:
         is_regular = len(steps) == 1 and count > 3
-        return f"{what} {places[0]}, {places[1]}, ... {places[-1]} of {size}" if is_regular else None
+        return (
+            f"{what} {places[0]}, {places[1]}, ... {places[-1]} of {size}" if is_regular else None
+        )
     if places[0] == 1 and count == size - 1 > 1:
         return f"the {what} after the first"
     if places[0] == 0 or places[-1] == size - 1:

@@ -10,6 +10,7 @@ from backcheck.conformance.judge.examine import Observation
 from backcheck.oracle.names import Name
 
 MOST_FAILING, MOST_PASSING = 8, 8  # chosen by size; one more fails for each set of options
+FRESH_DRAWS = 8  # that a cause must predict if it fits only one rank of input
 LARGEST = 30_000  # values
 
 
@@ -22,7 +23,7 @@ def cause_of_group(
         return None, frozenset()
     wrong = [Evidence.of(own, own.finding.wrong[0].name) for own in failing]
     right = [Evidence.of(own, name) for own in _passing(lab, name, symptom, wrong[0].extreme)]
-    cause = cause_of(wrong, right) or _cause_at_one_rank(wrong, right)
+    cause = cause_of(wrong, right) or _cause_at_one_rank(lab, failing, wrong, right)
     unexplained = (own for own in group if cause and not is_explained_by(lab, cause, own))
     return cause, frozenset(own.finding.id for own in unexplained)
 
@@ -92,16 +93,19 @@ def _passing(lab: Lab, name: Name, symptom: Symptom, extreme: bool) -> list[Obse
 
 
 def _cause_at_one_rank(
-    wrong: Sequence[Evidence], right: Sequence[Evidence]
+    lab: Lab, failing: Sequence[Observation], wrong: Sequence[Evidence], right: Sequence[Evidence]
 ) -> Cause | None:
     """Input of another rank often takes another path, with a bug of its own."""
     ranks = sorted({own.rank for own in wrong})
     for rank in ranks if len(ranks) > 1 else ():
-        failing = [own for own in wrong if own.rank == rank]
-        options = {repr(own.given.options) for own in failing}
-        if options != {repr(own.given.options) for own in wrong}:
+        some = [own for own in wrong if own.rank == rank]
+        if {repr(own.given.options) for own in some} != {repr(own.given.options) for own in wrong}:
             continue  # then it may be the options, and not the rank, that make a mistake fit
-        cause = cause_of(failing, [own for own in right if own.rank == rank], edits=False)
-        if cause and (len(failing) > 1 or failing[0].size > 16):
+        cause = cause_of(some, [own for own in right if own.rank == rank], edits=False)
+        case = next(own.trial.case for own in failing if own.finding.id == some[0].id)
+        fresh = (lab.run(case, draw_number=number + 1) for number in range(FRESH_DRAWS))
+        if cause and all(
+            own and own.finding.wrong and is_explained_by(lab, cause, own) for own in fresh
+        ):
             return replace(cause, words=f"on {rank}-D input, {cause.words}")
     return None

@@ -53,30 +53,23 @@ class Sizer:
         return max(MAX_WORK, 2 * (self.cost(self.small) or (0, 0))[1])
 
     def fits(self, sizes: Sizes, axis: str, most: int = MAX_VALUES) -> bool:
-        """A long axis is tried only if the growth over shorter ones says that it stays in the cap."""
         if sizes[axis] > self.trial.operation.longest.get(axis, math.inf):
             return False
-        if sizes[axis] > max(64, self.example[axis]):
-            step = self.step(axis)
-            longer = 1 << (sizes[axis] - 1).bit_length() - 2  # a quarter to a half of it
-            shorter = [sizes | {axis: _multiple(size, step)} for size in (longer // 2, longer)]
-            if (
-                far := self.cost(shorter[1])
-                if longer < 32 or self.fits(shorter[1], axis, most)
-                else None
-            ) is None:
-                return False
-            near, doublings = (
-                self.cost(shorter[0]) or far,
-                math.log2(sizes[axis] / shorter[1][axis]),
-            )
-            values, work = (
-                b * (b / max(a, 1)) ** doublings for a, b in zip(near, far, strict=True)
-            )
-            if values > 1.2 * most or work > 1.2 * self.max_work:
-                return False
+        if sizes[axis] > max(64, self.example[axis]) and not self._may_fit(sizes, axis, most):
+            return False
         cost = self.cost(sizes)
         return cost is not None and cost[0] <= most and cost[1] <= self.max_work
+
+    def _may_fit(self, sizes: Sizes, axis: str, most: int) -> bool:
+        """By the growth over two shorter sizes, since trying it could itself break the cap."""
+        size = 1 << (sizes[axis] - 1).bit_length() - 2  # a quarter to a half of it
+        short, long = (sizes | {axis: _multiple(n, self.step(axis))} for n in (size // 2, size))
+        far = self.cost(long) if size < 32 or self.fits(long, axis, most) else None
+        if far is None:
+            return False
+        near, doublings = self.cost(short) or far, math.log2(sizes[axis] / long[axis])
+        values, work = (b * (b / max(a, 1)) ** doublings for a, b in zip(near, far, strict=True))
+        return values <= 1.2 * most and work <= 1.2 * self.max_work
 
     def step(self, axis: str) -> int:
         """The axis must be a multiple of this, as a width is of the number of heads."""
@@ -144,20 +137,16 @@ class Sizer:
         for others in (self.small, tiny) if size < SIZES[-1] else (tiny,):
             if self.fits(others | {axis: size}, axis):
                 return others | {axis: size}
-        # A table of positions must be as long as the sequence.
-        for other in (
-            self.example
-            if 3 < size < 5000
-            and not self.cost(self.small | {axis: min(size, _multiple(64, self.step(axis)))})
-            else ()
-        ):
-            longest = self.trial.operation.longest.get(axis, math.inf)
-            sizes = self.small | {axis: size, other: size}
-            if (
-                size <= longest
-                and self.fits(self.small | {other: size}, other, MODEST_VALUES)
-                and self.cost(sizes)
-            ):
+        return self._with_another_axis(axis, size) if 3 < size < 5000 else None
+
+    def _with_another_axis(self, axis: str, size: int) -> Sizes | None:
+        """A table of positions must be as long as the sequence, and a run longer than its warm-up."""
+        grows_alone = self.cost(self.small | {axis: min(size, _multiple(64, self.step(axis)))})
+        if grows_alone or size > self.trial.operation.longest.get(axis, math.inf):
+            return None
+        for other, room in itertools.product(self.example, (size, size + 3)):
+            sizes = self.small | {axis: size, other: room}
+            if self.fits(self.small | {other: room}, other, MODEST_VALUES) and self.cost(sizes):
                 return sizes
         return None
 
@@ -165,8 +154,8 @@ class Sizer:
         for axis in self.example:
             # A kernel may loop over the taps or the outputs of a weight, which are never that many.
             is_long = self._is_in_first_input(axis) or len(self.example) < 3
-            sizes_of_any, longer = (SIZES[:-2], SIZES) if every else (FEW_SIZES[:-1], FEW_SIZES)
-            wanted = longer if is_long else sizes_of_any
+            limit = math.inf if is_long else 1025
+            wanted = [size for size in (SIZES if every else FEW_SIZES) if size <= limit]
             for sizes in self._along(axis, wanted):
                 if sizes != self.example:
                     yield f"{axis}-{sizes[axis]}", sizes

@@ -63,29 +63,18 @@ def _may_vary(trial: Trial, name: Name, array: np.ndarray) -> bool:
 def _values(
     trial: Trial, arrays: Tensors, every: bool, max_input: float, only_selects: bool
 ) -> Iterator[Change]:
-    operation, dtype = trial.operation, trial.precision.coarsest
-    scales, shifts = SCALES.get(dtype, USUAL_SCALES), SHIFTS.get(dtype, USUAL_SHIFTS)
-    free = [name for name, array in arrays.items() if _may_vary(trial, name, array)]
-    free = [name for name in free if name.of != "params"]
+    """The first input gets every change of its values, as does any of a user's that is as large."""
+    operation = trial.operation
+    scales = SCALES.get(trial.precision.coarsest, USUAL_SCALES)
+    free = [n for n, array in arrays.items() if _may_vary(trial, n, array) and n.of != "params"]
     for name in free if every else free[:1]:
-        is_main = name == free[0] or (
-            operation.is_users and arrays[name].size >= arrays[free[0]].size
-        )
-        few = (scales[0], 100)
-        yield from (Change("times", name, scale) for scale in (scales if is_main else few))
-        is_positive = name.of in operation.positive
-        for shift in shifts if is_main and not (is_positive and arrays[name].max() <= 1) else ():
-            yield from (Change("plus", name, sign * shift) for sign in (1, -1)[: 2 - is_positive])
-        if only_selects and is_main and not is_positive:  # nothing is computed that could overflow
-            yield Change("below", name, float(f"{float(limits(dtype).max) / 100:.0e}"))
-        if math.isfinite(max_input) and is_main:
-            yield Change("up-to", name, max_input)
-        if every and arrays[name].size > 2:
-            yield Change("signs" if is_positive else "zeros", name)
-            yield from [Change("ties", name)] * (is_main and not operation.returns_indices)
-            yield from [Change("zero-row", name)] * (
-                is_main and not is_positive and arrays[name].ndim > 1
-            )
+        array = arrays[name]
+        is_main = name == free[0] or (operation.is_users and array.size >= arrays[free[0]].size)
+        yield from (Change("times", name, own) for own in (scales if is_main else (scales[0], 100)))
+        if is_main:
+            yield from _far_values(trial, name, array, max_input, only_selects)
+        if every and array.size > 2:
+            yield from _patterns(trial, name, array, is_main)
         if name.of in operation.masked:
             yield from (Change(kind, name) for kind in ("masked-start", "masked-end"))
     for name, array in arrays.items() if every else ():
@@ -94,6 +83,30 @@ def _values(
             yield Change("zeros", name)
         elif name.of in operation.indices and array.size > 1:
             yield Change("repeated", name)
+
+
+def _far_values(
+    trial: Trial, name: Name, array: np.ndarray, max_input: float, only_selects: bool
+) -> Iterator[Change]:
+    dtype, is_positive = trial.precision.coarsest, name.of in trial.operation.positive
+    may_be_probabilities = is_positive and array.max() <= 1
+    for shift in () if may_be_probabilities else SHIFTS.get(dtype, USUAL_SHIFTS):
+        yield Change("plus", name, shift)
+        if not is_positive:
+            yield Change("plus", name, -shift)
+    if only_selects and not is_positive:  # nothing is computed that could overflow
+        yield Change("below", name, float(f"{float(limits(dtype).max) / 100:.0e}"))
+    if math.isfinite(max_input):
+        yield Change("up-to", name, max_input)
+
+
+def _patterns(trial: Trial, name: Name, array: np.ndarray, is_main: bool) -> Iterator[Change]:
+    is_positive = name.of in trial.operation.positive
+    yield Change("signs" if is_positive else "zeros", name)
+    if is_main and not trial.operation.returns_indices:
+        yield Change("ties", name)
+    if is_main and not is_positive and array.ndim > 1:
+        yield Change("zero-row", name)
 
 
 def _only_selects(inputs: Tensors, expected: dict[Name, Any]) -> bool:

@@ -102,13 +102,23 @@ def looped(edited, cli):
 
 
 @pytest.fixture(scope="session")
-def mutated(edited):
-    """The same in this process, under the declared conventions. It gives the `Results`."""
+def mutant(edited):
+    """The term-by-term engine with a change made to its source, in this process."""
 
-    def run(op, *changes, **declared):
+    def load(*changes):
         functions = {"__name__": "adapter"}
         exec(edited("tests/support/looped_adapter.py", *changes), functions)
-        return runner.check(InProcessEngine("adapter", functions), Settings(declared), 0, [op])
+        return InProcessEngine("adapter", functions)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def mutated(mutant):
+    """The `Results` of one of its operations: on the listed cases, and those that `vary` names."""
+
+    def run(op, *changes, vary=(), **declared):
+        return runner.check(mutant(*changes), Settings(declared, vary=vary), 0, [op])
 
     return run
 

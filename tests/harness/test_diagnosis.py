@@ -1,22 +1,24 @@
 """Bugs planted in an engine that shares no code with the oracle's list of mistakes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from backcheck import impl
 from backcheck.audit import BEYOND, ITEMS
-from backcheck.conformance.dropout import AT_ZEROS
+from backcheck.conformance.cases.conventions import toml_line
+from backcheck.conformance.cases.settings import VARY
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
-from backcheck.conformance.reports.grouping import failures
-from backcheck.conformance.runner import check, select
+from backcheck.conformance.forms.dropout import AT_ZEROS
+from backcheck.conformance.runner import check
 
 BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}
 
 # operation, right, wrong, the first wrong tensor, words of the cause
 PLANTED = [
     ("mae", "np.sign(error)", "error / abs(error)", "grad.prediction", "NaN where"),
-    ("dropout", "dy * mask / keep", "dy * (x * mask != 0) / keep", AT_ZEROS, "every zero"),
+    ("dropout", "dy * mask / keep", "dy * (x * mask != 0) / keep", str(AT_ZEROS), "every zero"),
     (
         "linear",
         '"bias": _total_of_rows(dy)}',
@@ -100,21 +102,52 @@ PLANTED = [
 @pytest.mark.parametrize(
     ("op", "right", "wrong", "tensor", "cause"), PLANTED, ids=range(len(PLANTED))
 )
-def test_a_planted_bug_gets_its_place_and_cause(looped, op, right, wrong, tensor, cause):
-    result = looped(op, (right, wrong))
-    assert result.status == 1
-    causes = {case["cause"] for case in result.bad if case["tensor"] == tensor} - {None}
+def test_a_planted_bug_gets_its_place_and_cause(mutated, op, right, wrong, tensor, cause):
+    failures = mutated(op, (right, wrong)).failures
+    causes = {own.cause for own in failures if own.tensor == tensor} - {None}
     assert causes
     assert all(cause in found for found in causes), causes
 
 
-def test_an_unknown_bug_gets_facts_and_no_guess(looped):
-    result = looped(
-        "tanh", ("dy * (1 - y) * (1 + y)", "dy * (1 - y) * (1 + y) + 0.01 * dy * np.sin(7 * x)")
-    )
-    assert {(case["tensor"], case["cause"]) for case in result.bad} == {("grad.x", None)}
-    assert result.out.count("FAIL tanh") == 1
-    assert "backward disagrees with its own forward" in result.out
+def test_an_unknown_bug_gets_facts_and_no_guess(mutated):
+    right = "dy * (1 - y) * (1 + y)"
+    (failure,) = mutated(
+        "tanh", (right, f"{right} + 0.01 * dy * np.sin(7 * x)"), vary=VARY
+    ).failures
+    assert (failure.tensor, failure.cause, failure.when) == ("grad.x", None, None)
+    assert "backward disagrees with its own forward" in failure.notes[0]
+
+
+# operation, right, wrong, when
+CONDITIONS = [
+    (
+        "tanh",
+        "y = np.tanh(x)",
+        "y = np.tanh(x) * (1 + (x.shape[-1] > 256 and x.shape[-1] % 256 > 0))",
+        "D > 256 and D is not a multiple of 256",
+    ),
+    (
+        "tanh",
+        "y = np.tanh(x)",
+        "y = np.tanh(x) * (1 + (x.size > 22))",
+        "the number of values in x > 22",
+    ),
+    ("batch_norm", "momentum * (mean[:, 0] -", "momentum * (mean[:, 0] +", "training is True"),
+    ("mean_pool", "False) / length", "False) / len(x)", "B differs from T"),
+    ("warmup_cosine", "peak * (step + 1)", "peak * (step + 2)", "warmup > 0"),
+    ("cross_entropy", "np.exp(logits - top)", "np.exp(top)", None),  # it only fades at large N
+]
+
+
+@pytest.mark.parametrize(("op", "right", "wrong", "when"), CONDITIONS, ids=range(len(CONDITIONS)))
+def test_one_bug_is_one_failure_with_its_exact_condition(mutated, op, right, wrong, when):
+    assert [own.when for own in mutated(op, (right, wrong), vary=("sizes",)).failures] == [when]
+
+
+def test_an_engine_that_crashes_on_matrices_too_is_not_said_to_take_only_those(mutated):
+    failures = mutated("linear", ("_matmul(drows.T, rows)", "_matmul(drows, rows)")).failures
+    assert failures
+    assert not any(own.declare for own in failures)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +158,7 @@ def test_another_function_is_told_from_an_inconsistent_one(check, slope, note):
     def relu(x):
         return np.where(x > 0, x, 0.2 * x), lambda dy: {{"x": np.where(x > 0, dy, {slope} * dy)}}
     """
-    assert note in check(source).out
+    assert note in check(source, "--op", "relu/plain").out
 
 
 CONVENTIONS = [
@@ -171,15 +204,13 @@ CONVENTIONS = [
 
 
 @pytest.mark.parametrize(("op", "change", "line"), CONVENTIONS, ids=range(len(CONVENTIONS)))
-def test_a_convention_fails_until_its_line_is_pasted(looped, op, change, line):
-    result = looped(op, change)
-    assert result.status == 1
-    if line is None:  # forward follows it and backward does not: that is a bug
-        assert "backcheck.toml" not in result.out
-        return
-    assert f"\n    {line}\n" in result.out
-    Path("backcheck.toml").write_text(line)
-    assert looped(op, change).status == 0
+def test_a_convention_fails_until_its_line_is_declared(mutated, op, change, line):
+    results = mutated(op, change)
+    declared = {name: choice for own in results.failures for name, choice in own.declare.items()}
+    assert not results.passed
+    # With no line, forward follows a convention and backward does not: that is a bug.
+    assert [toml_line(*own) for own in declared.items()] == [line] * bool(line)
+    assert not line or mutated(op, change, **declared).passed
 
 
 def test_a_convention_of_one_loss_is_declared_for_that_loss_alone(check):
@@ -197,8 +228,9 @@ def test_a_convention_of_one_loss_is_declared_for_that_loss_alone(check):
 
 
 def culprits(case_id):
-    (finding,) = check(BuiltinEngine(), select(SETTINGS, 0, [case_id])).findings
-    return finding.tensor, [(c.layer, c.tensor) for c in finding.culprits]
+    results = check(BuiltinEngine(), SETTINGS, 0, [case_id])
+    found = [own for failure in results.failures for own in failure.culprits[case_id]]
+    return str(results.findings[0].tensor), {(own.layer, str(own.tensor)) for own in found}
 
 
 def test_two_faults_in_one_model_are_both_listed_even_if_one_hides_the_other():
@@ -206,9 +238,9 @@ def test_two_faults_in_one_model_are_both_listed_even_if_one_hides_the_other():
         first, found = culprits("encoder/gradients")
     assert first == "grad.blocks.1.mlp_norm.weight"
     layers = ("mlp_norm", "mlp.activation", "attention_norm")
-    assert [layer for layer, _ in found] == [
+    assert {layer for layer, _ in found} == {
         f"blocks.{i}.{name}" for i in (1, 0) for name in layers
-    ]
+    }
 
 
 def test_one_wrong_layer_is_listed_and_none_that_inherits_its_error(monkeypatch):
@@ -216,24 +248,24 @@ def test_one_wrong_layer_is_listed_and_none_that_inherits_its_error(monkeypatch)
     monkeypatch.setattr(
         impl.Linear, "forward", lambda self, x: right(self, x) * (1.01 if x.shape[-1] == 128 else 1)
     )
-    assert culprits("mlp/gradients") == ("2.output", [("2", "output")])
+    assert culprits("mlp/gradients") == ("2.output", {("2", "output")})
 
 
 def test_one_bug_is_reported_once_across_operations_and_models():
     with BUGS[10].put_back():
-        results = check(BuiltinEngine(), select(SETTINGS, 0, ["layer_norm", "decoder", "mlp"]))
-    (only,) = failures(results)
+        results = check(BuiltinEngine(), replace(SETTINGS, vary=()), 0, ["layer_norm", "decoder"])
+    (only,) = results.failures
     assert only.op == "layer_norm"
-    assert sorted(set(only.case_ids)) == sorted(f.id for f in results.findings if f.bad)
+    assert {f.id for f in only.findings} == {f.id for f in results.findings if f.bad}
 
 
-def test_a_model_without_taps_still_gets_a_cause(looped):
+def test_a_model_without_taps_still_gets_a_cause(mutated):
     untapped = (
         "def step(x, targets, tap):",
         "def step(x, targets):\n        tap = lambda _, value: value",
     )
-    result = looped("mlp/tanh", untapped, ("(1 - y) * (1 + y)", "(1 - y)"))
-    assert [case["cause"] for case in result.bad] == [
+    results = mutated("mlp/tanh", untapped, ("(1 - y) * (1 + y)", "(1 - y)"))
+    assert [own.cause for own in results.failures] == [
         "tanh: the derivative is 1 - y: the square is missing"
     ]
 
@@ -247,9 +279,8 @@ def test_a_model_without_taps_still_gets_a_cause(looped):
         ("relu", "np.where(x > 0, dy, 0)", "np.where(x > 1e-6, dy, 0)"),
     ],
 )
-def test_a_mistake_that_fits_only_some_cases_is_not_named(looped, op, right, wrong):
-    result = looped(op, (right, wrong))
-    assert (result.status, {case["cause"] for case in result.bad}) == (1, {None})
+def test_a_mistake_that_fits_only_some_cases_is_not_named(mutated, op, right, wrong):
+    assert {own.cause for own in mutated(op, (right, wrong)).failures} == {None}
 
 
 FLASH = """
@@ -269,8 +300,8 @@ FLASH = """
     ],
     ids=range(4),
 )
-def test_other_right_formulas_pass(looped, op, ours, theirs):
-    assert looped(op, (ours, theirs)).status == 0
+def test_other_right_formulas_pass(mutated, op, ours, theirs):
+    assert mutated(op, (ours, theirs), vary=("values",)).passed
 
 
 def test_an_engine_without_biases_is_told_how_to_say_so(check):

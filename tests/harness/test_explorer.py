@@ -10,12 +10,13 @@ import pytest
 import torch
 
 import backcheck
-from backcheck.conformance.cases.settings import Settings
-from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.cases.settings import VARY
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.explorer import derived_cases
 from backcheck.conformance.explorer.sizes import MAX_VALUES, MAX_WORK
 from backcheck.conformance.forms import form_of
+from backcheck.conformance.judge.examine import examine
+from backcheck.conformance.runner import trials_of
 
 SGD_STEP = """\
             velocities[i] = momentum * velocities[i] - lr * (grad + weight_decay * params[i])
@@ -57,12 +58,13 @@ MISSED_BY_FIXED_INPUTS = {
 
 
 @pytest.mark.parametrize("bug", MISSED_BY_FIXED_INPUTS)
-def test_a_bug_that_needs_a_size_a_value_or_memory_is_caught(mutated, bug):
+def test_a_bug_that_needs_a_size_a_value_or_memory_is_caught(mutant, trial, bug):
     op, right, wrong = MISSED_BY_FIXED_INPUTS[bug]
-    results = mutated(op, (right, wrong))
-    assert results.findings[0].verdict == "pass"
-    assert any(finding.verdict == "fail" for finding in results.findings)
-    assert mutated(op).passed
+    engine, first = mutant((right, wrong)), trial(f"{op}/{CATALOGUE[op].cases[0].name}")
+    trials = trials_of(engine, first, engine.signatures()[op])
+    failing = next(own for own in trials if examine(engine, own).finding.verdict == "fail")
+    assert failing.id != first.id
+    assert examine(mutant(), failing).finding.verdict == "pass"
 
 
 def test_soft_targets_of_cross_entropy_are_tried_once_they_are_declared(mutated):
@@ -71,9 +73,9 @@ def test_soft_targets_of_cross_entropy_are_tried_once_they_are_declared(mutated)
     assert not mutated("cross_entropy", hardened, targets="probabilities").passed
 
 
-@pytest.mark.parametrize("op", ["softmax", "sgd"])
-def test_derived_cases_are_the_same_on_every_seed_and_stay_under_the_cap(op):
-    first, second = (Trial(CATALOGUE[op], CATALOGUE[op].cases[0], Settings(), s) for s in (0, 7))
+@pytest.mark.parametrize("example", ["softmax/plain", "sgd/one-tensor"])
+def test_derived_cases_are_the_same_on_every_seed_and_stay_under_the_cap(trial, example):
+    first, second = trial(example, 0), trial(example, 7)
     cases = derived_cases(first)
     assert [case.name for case in cases] == [case.name for case in derived_cases(second)]
     values, work = np.max([form_of(first).work(first.of(case)) for case in cases], axis=0)
@@ -145,14 +147,30 @@ SLIPS = [
 def test_a_textbook_slip_is_told_by_the_line_of_the_reference(right, wrong, words):
     torch.manual_seed(0)
     example = torch.randn(5, 7), torch.randn(7), torch.randn(5, 7)
-    report = backcheck.check(slipped(right, wrong), gated_norm, example, vary=["values"])
+    report = backcheck.check(slipped(right, wrong), gated_norm, example, vary=["layouts"])
     assert words in str(report.failures[0].cause), report
     assert "(test_explorer.py:" in report.failures[0].cause
 
 
+def test_a_slip_inside_a_stock_function_is_told_by_its_textbook_formula():
+    def reference(x):
+        return torch.softmax(x * 0.5, -1)
+
+    def without_the_second_term(x):
+        exps = (x * 0.5).exp()
+        return exps / exps.sum(-1, keepdim=True).detach()
+
+    torch.manual_seed(0)
+    report = backcheck.check(without_the_second_term, reference, (torch.randn(5, 7),), vary=[])
+    inside = "`exps.sum(dim, keepdim=True)` inside `torch.softmax(x * 0.5, -1)` (test_explorer.py:"
+    assert f"the gradient through {inside}" in str(report.failures[0].cause), report
+
+
 def test_a_tail_that_a_c_program_leaves_alone_is_called_never_written(cli, compile_c, edited):
     loop = "i < n; i++) y[i]"
-    source = edited("backcheck/starters/c/engine.c", (loop, "i < (n < 8 ? n : n / 8 * 8); i++) y[i]"))
+    source = edited(
+        "backcheck/starters/c/engine.c", (loop, "i < (n < 8 ? n : n / 8 * 8); i++) y[i]")
+    )
     Path("engine.c").write_text(source)
     compile_c("engine.c")
     out = cli("check", "--exec", "./engine", "--op", "tanh").out
@@ -164,12 +182,12 @@ PADDED_LOG = ("(log_sum - logits)[one_hot]", "-np.log(softmax(logits)[0] + 1e-12
 
 
 def test_a_padded_log_is_unstable_and_passes_with_its_max_input(mutated):
-    (failure,) = mutated("cross_entropy", PADDED_LOG).failures
+    (failure,) = mutated("cross_entropy", PADDED_LOG, vary=VARY).failures
     assert failure.is_unstable
     assert "padded by 1e-12" in failure.cause
     assert "|logits| reaches about" in failure.when
     assert list(failure.declare) == ["max_input"]
-    assert mutated("cross_entropy", PADDED_LOG, **failure.declare).passed
+    assert mutated("cross_entropy", PADDED_LOG, vary=VARY, **failure.declare).passed
 
 
 def test_a_repeated_failing_check_imports_no_torch(edited):
