@@ -23,6 +23,9 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
         finding = replace(
             first.finding, verdict="error", reason=None, message=_why_nothing(observations)
         )
+    elif first.trial.operation.is_users and first.finding.verdict == "unsupported":
+        message = f"the example itself was not compared: {first.finding.message}"
+        finding = replace(first.finding, verdict="error", reason=None, message=message)
     elif first.trial.operation.is_users and (coarse := _unconfirmed(observations)):
         name, error = max(coarse.items(), key=lambda own: own[1])
         names = ", ".join(map(str, list(coarse)[:4]))
@@ -62,6 +65,7 @@ def _unconfirmed(observations: Sequence[Observation]) -> dict[Name, float]:
         name
         for name, own in example.items()
         if name.kind in ("output", "grad", "state") and name in observations[0].got
+        if observations[0].finding.measure(name) or not own.is_judged
         if own.truth.size and not (own.is_judged and own.is_zero(precision))
     ]
     errors = dict.fromkeys(wanted, math.inf)
