@@ -90,6 +90,7 @@ class Edit:
             "ignored": f"in {site}, the option {self.argument} is ignored",
             "axis": f"{site} runs along axis {self.value:g}",
             "constant": f"in {site}, {self.label} is {self.value:g}",
+            "exponent": f"in {site}, the exponent is {self.value:g}",
             "summed": f"{site} is a sum, and is not divided by the count",
             "averaged": f"{site} is divided by the count, as a mean is",
             "unbiased": f"{site} divides by n - 1, not by n",
@@ -183,6 +184,9 @@ def _of_forward(site: Site, given: Arguments, y: Tensor) -> Iterator[Edit]:
             named = f"{key}, which should be {value:g},"
             label = f"the constant {value:g}" if isinstance(key, int) else named
             yield Edit(site, "constant", key, value, label=label)
+            # A power of a negative number cannot be fitted in small steps.
+            others = (value - 1, value + 1) if function == "pow" else ()
+            yield from (Edit(site, "exponent", key, other) for other in others)
         if isinstance(key, str) and value is not None and key not in NO_OPTIONS:
             yield Edit(site, "ignored", key)
     if not isinstance(x, Tensor):
@@ -238,7 +242,7 @@ def _forward(edit: Edit, func: Any, given: Arguments) -> Any:
             return given[1] - x if edit.site.function == "sub" else given[1] / x
         case "ignored":
             return _called(func, {own: value for own, value in given.items() if own != key})
-        case "constant":
+        case "constant" | "exponent":
             return _called(func, given | {key: edit.value})
         case "axis":
             return _called(func, given | {"dim" if "dim" in given else 1: int(edit.value)})

@@ -66,6 +66,9 @@ def cause_of(
     if general and not general.words.startswith(patterns.VAGUE):  # a plain pattern says more
         return general
     found = _worded(known, _by_mistakes, wrong)
+    # In the catalogue, the reference is not the user's, so a size says more than its line does.
+    if general and not wrong[0].given.operation.is_users:
+        edits = edits and not general.words.startswith(patterns.BY_A_SIZE)
     return found or (_from_edits(wrong, right) if edits else None) or general
 
 

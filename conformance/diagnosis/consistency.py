@@ -19,37 +19,38 @@ AGREES, DISAGREES = 0.02, 0.1  # of the gradient's size
 
 
 def backward_against_forward(lab: Lab, failing: Sequence[Observation], name: Name) -> str | None:
-    """Finite differences resolve only a few percent, so finer differences get no note."""
-    usable = [
-        own for own in failing if DY in own.problem.inputs and own.got.get(name, np.empty(0)).size
-    ]
+    if name == OUTPUT:
+        return _by_finite_differences(lab, failing)
+    outputs = [m for own in lab.seen for m in own.finding.measures if m.name.kind == "output"]
+    has_numbers = not any(own.finding.wrong[0].problem for own in failing)
+    if name.kind == "grad" and has_numbers and outputs and all(own.passed for own in outputs):
+        return "forward is right, so backward disagrees with its own forward"
+    return None
+
+
+def _by_finite_differences(lab: Lab, failing: Sequence[Observation]) -> str | None:
+    """They resolve only a few percent, so finer differences get no note."""
+    usable = [own for own in failing if DY in own.problem.inputs and OUTPUT in own.got]
     if not usable or lab.trial.precision.half or not lab.may_vary("values"):
         return None
     seen = min(usable, key=lambda own: (own.problem.inputs[DY].size < 6, own.finding.size))
-    gradients = [
-        own
-        for own in seen.got
-        if own.kind == "grad" and own.as_kind("input") in seen.problem.inputs
-    ]
+    gradients = [own for own in seen.got if own.kind == "grad"]
     try:
-        gaps = {
-            own: _gaps(lab, seen, own)
-            for own in (gradients if name == OUTPUT else {name} & {*gradients})
-        }
+        gaps = [_gaps(lab, seen, g) for g in gradients if g.as_kind("input") in seen.problem.inputs]
     except (EngineError, Unsupported):
         return None
-    if any(own > DISAGREES for own, _ in gaps.values()):
-        if name == OUTPUT:
-            return "forward differs from PyTorch, and backward disagrees with that forward"
-        return "forward is right, so backward disagrees with its own forward"
-    is_telling = any(pytorch > DISAGREES for _, pytorch in gaps.values())
-    if name == OUTPUT and is_telling and all(own < AGREES for own, _ in gaps.values()):
-        return f"on {seen.finding.inputs}, backward agrees with its own forward to 2%: the function differs from PyTorch's"
+    if any(own > DISAGREES for own, _ in gaps):
+        return "forward differs from PyTorch, and backward disagrees with that forward"
+    if any(pytorch > DISAGREES for _, pytorch in gaps) and all(own < AGREES for own, _ in gaps):
+        return (
+            f"on {seen.finding.inputs}, backward agrees with its own forward to 2%: "
+            "the function differs from PyTorch's"
+        )
     return None
 
 
 def _gaps(lab: Lab, seen: Observation, name: Name) -> tuple[float, float]:
-    """How far its gradient, and PyTorch's, are from finite differences. NaN if that cannot be told."""
+    """How far its gradient, and PyTorch's, are from finite differences, or NaN if unknown."""
     argument, dy = name.as_kind("input"), seen.problem.inputs[DY]
     x, grads = seen.problem.inputs[argument], (seen.got[name], seen.problem.expected[name].truth)
     if any(grad.shape != x.shape or not np.isfinite(grad).all() for grad in grads):

@@ -199,7 +199,7 @@ def _refitted(given: Given, edit: edits.Edit, name: Name, got: np.ndarray) -> ed
         best = np.linalg.norm(result(value) - target)
         if not best < 0.01 * np.linalg.norm(result(edit.value) - target):
             return None
-        for rounded in (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 7))):
+        for rounded in (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 10))):
             if np.linalg.norm(result(rounded) - target) <= 2 * best:
                 return replace(edit, value=rounded) if rounded != edit.value else None
     except Exception:  # the reference may refuse such a value in any way

@@ -12,7 +12,8 @@ from backcheck.conformance.judge.measure import measure, reproduces
 from backcheck.oracle.budget import pooled
 
 FACTOR, OVERFLOW = "it is off by a constant factor", "overflow"
-VAGUE = (FACTOR, OVERFLOW, "it is all zeros", "the sign", "it is divided", "it is multiplied")
+BY_A_SIZE = ("it is divided", "it is multiplied")
+VAGUE = (FACTOR, OVERFLOW, "the sign", *BY_A_SIZE)
 BATCH_AXES = ("rows", "N", "B")
 
 

@@ -32,8 +32,8 @@ def cdf(x: Tensor) -> Tensor:
     return 0.5 * (1 + torch.erf(x / math.sqrt(2)))
 
 
-def tanh_form(x: Tensor, root: float = ROOT, cubic: float = 0.044715, power: int = 3) -> Tensor:
-    return torch.tanh(root * (x + cubic * x**power))
+def tanh_form(x: Tensor, cubic: float = 0.044715) -> Tensor:
+    return torch.tanh(ROOT * (x + cubic * x**3))
 
 
 def tanh_form_dx(c: Given, inner_slope: Tensor | float, squared: bool = True) -> Tensor:
@@ -78,22 +78,9 @@ GELU = elementwise(
         "the derivative has sech where it needs sech²",
         x=lambda c: tanh_form_dx(c, tanh_slope(c), squared=False),
     ),
-    forward("erf is taken of x, not of x/sqrt(2)", lambda c: 0.5 * c.x * (1 + torch.erf(c.x))),
     forward("it is the sigmoid approximation x·σ(1.702x)", lambda c: c.x * (1.702 * c.x).sigmoid()),
     forward(
         "the tanh form lacks its cubic term", lambda c: c.x * (1 + tanh_form(c.x, cubic=0)) / 2
-    ),
-    forward("the tanh form has x² for x³", lambda c: c.x * (1 + tanh_form(c.x, power=2)) / 2),
-    *(
-        forward(
-            f"the tanh form has {typo} for 0.044715",
-            lambda c, typo=typo: c.x * (1 + tanh_form(c.x, cubic=typo)) / 2,  # type: ignore[misc]
-        )
-        for typo in (0.44715, 0.04715, 0.0044715)
-    ),
-    forward(
-        "the tanh form has 2/π for sqrt(2/π)",
-        lambda c: c.x * (1 + tanh_form(c.x, root=2 / math.pi)) / 2,
     ),
 )
 

@@ -92,14 +92,6 @@ MISTAKES = {
             "x and the weight are multiplied elementwise, not as matrices",
             lambda c: c.x * c.weight.T + c.bias,
         ),
-        forward(
-            "the dot product leaves out the last input",
-            lambda c: c.right(x=c.x[..., :-1], weight=c.weight[:, :-1]),
-        ),
-        forward(
-            "the dot product leaves out the first input",
-            lambda c: c.right(x=c.x[..., 1:], weight=c.weight[:, 1:]),
-        ),
         *(mistake for lr in LEARNING_RATES for mistake in updated_too_early(lr)),
         backward(
             "dx takes the weight the wrong way round: a transpose is missing or is one too many",

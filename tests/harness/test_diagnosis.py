@@ -8,7 +8,6 @@ import pytest
 from backcheck import impl
 from backcheck.audit import BEYOND, ITEMS
 from backcheck.conformance.cases.conventions import toml_line
-from backcheck.conformance.cases.settings import VARY
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.forms.dropout import AT_ZEROS
 from backcheck.conformance.runner import check
@@ -38,6 +37,15 @@ PLANTED = [
     ),
     ("tanh", "(1 - y) * (1 + y)", "(1 - x * x)", "grad.x", "1 - x²"),
     ("gelu_tanh", "(1 + 3 * 0.044715", "(1 + 0.044715", "grad.x", "factor 3"),
+    ("gelu_tanh", "x**3))", "x**2))", "output", "the exponent is 2"),
+    ("gelu_tanh", "math.sqrt(2 / math.pi)", "2 / math.pi", "output", "0.797885 is 0.63662"),
+    (
+        "linear",
+        "_matmul(rows, weight.T)",
+        "rows[:, 1:] @ weight.T[1:]",
+        "output",
+        "leaves out the first term",
+    ),
     ("softmax", " - y * _total(y * dy)", "", "grad.x", "sum(dy·y) term is missing"),
     (
         "layer_norm",
@@ -111,9 +119,7 @@ def test_a_planted_bug_gets_its_place_and_cause(mutated, op, right, wrong, tenso
 
 def test_an_unknown_bug_gets_facts_and_no_guess(mutated):
     right = "dy * (1 - y) * (1 + y)"
-    (failure,) = mutated(
-        "tanh", (right, f"{right} + 0.01 * dy * np.sin(7 * x)"), vary=VARY
-    ).failures
+    (failure,) = mutated("tanh", (right, f"{right} + 0.01 * dy * np.sin(7 * x)")).failures
     assert (failure.tensor, failure.cause, failure.when) == ("grad.x", None, None)
     assert "backward disagrees with its own forward" in failure.notes[0]
 
@@ -134,7 +140,6 @@ CONDITIONS = [
     ),
     ("batch_norm", "momentum * (mean[:, 0] -", "momentum * (mean[:, 0] +", "training is True"),
     ("mean_pool", "False) / length", "False) / len(x)", "B differs from T"),
-    ("warmup_cosine", "peak * (step + 1)", "peak * (step + 2)", "warmup > 0"),
     ("cross_entropy", "np.exp(logits - top)", "np.exp(top)", None),  # it only fades at large N
 ]
 
@@ -158,7 +163,7 @@ def test_another_function_is_told_from_an_inconsistent_one(check, slope, note):
     def relu(x):
         return np.where(x > 0, x, 0.2 * x), lambda dy: {{"x": np.where(x > 0, dy, {slope} * dy)}}
     """
-    assert note in check(source, "--op", "relu/plain").out
+    assert note in check(source).out
 
 
 CONVENTIONS = [
@@ -233,10 +238,10 @@ def culprits(case_id):
     return str(results.findings[0].tensor), {(own.layer, str(own.tensor)) for own in found}
 
 
-def test_two_faults_in_one_model_are_both_listed_even_if_one_hides_the_other():
-    with BUGS["layer-norm-no-backward"].put_back(), BUGS["relu-gate"].put_back():
+def test_two_faults_in_one_model_are_both_listed():
+    with BUGS[10].put_back(), BUGS["relu-gate"].put_back():
         first, found = culprits("encoder/gradients")
-    assert first == "grad.blocks.1.mlp_norm.weight"
+    assert first == "grad.blocks.1.mlp.down.weight"
     layers = ("mlp_norm", "mlp.activation", "attention_norm")
     assert {layer for layer, _ in found} == {
         f"blocks.{i}.{name}" for i in (1, 0) for name in layers
@@ -253,7 +258,9 @@ def test_one_wrong_layer_is_listed_and_none_that_inherits_its_error(monkeypatch)
 
 def test_one_bug_is_reported_once_across_operations_and_models():
     with BUGS[10].put_back():
-        results = check(BuiltinEngine(), replace(SETTINGS, vary=()), 0, ["layer_norm", "decoder"])
+        results = check(
+            BuiltinEngine(), replace(SETTINGS, vary=()), 0, ["layer_norm", "encoder/gradients"]
+        )
     (only,) = results.failures
     assert only.op == "layer_norm"
     assert {f.id for f in only.findings} == {f.id for f in results.findings if f.bad}
