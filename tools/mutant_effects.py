@@ -27,7 +27,7 @@ PROJECTIONS = dict.fromkeys(("wq", "wk", "wv", "wo"), "DD")
 ARRAYS: dict[str, dict[str, str]] = {
     **dict.fromkeys(("relu", "tanh", "sigmoid", "gelu", "gelu_tanh", "softmax", "dropout"), ROWS),
     "linear": {"x": "NI", "weight": "OI", "bias": "O"},
-    **dict.fromkeys(("mse", "mae"), {"prediction": "ND", "target": "ND"}),
+    **{op: {"prediction": "ND", "target": "ND"} for op in ("mse", "mae")},
     "bce_with_logits": {"logits": "ND", "targets": "ND"},
     "cross_entropy": {"logits": "NC"},
     "rms_norm": ROWS | {"weight": "D"},
@@ -42,7 +42,7 @@ ARRAYS: dict[str, dict[str, str]] = {
     "avg_pool2d": IMAGES,
     "max_pool2d": IMAGES,
     "conv2d": IMAGES | {"weight": "OCij", "bias": "O"},
-    **dict.fromkeys(("sgd", "adam", "adamw"), {"params": "ND"}),
+    **{op: {"params": "ND"} for op in ("sgd", "adam", "adamw")},
     "clip_grad_norm": {"grads": "ND"},
     "warmup_cosine": {"rates": "T"},
     "next_token_probabilities": {"logits": "NV"},

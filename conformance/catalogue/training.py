@@ -198,6 +198,7 @@ OPERATIONS = [
             case("top-p", lead=(3,), V=4, top_p=0.8, logits=ladder),
             case("top-p-below-the-first", lead=(3,), V=4, top_p=0.2, logits=ladder),
             case("all-options", lead=(3,), V=4, temperature=0.5, top_k=3, top_p=0.7, logits=ladder),
+            example("top-k-and-top-p", lead=(3,), V=50, top_k=40, top_p=0.9),
             case("huge", lead=(3,), V=7, logits=normal(mean=1e3), temperature=0.5, extreme=True),
         ],
     ),

@@ -59,7 +59,7 @@ def combinations(trial: Trial, names: Iterable[str]) -> Iterator[Choices]:
 
 
 def declared_away(lab: Lab, possible: Iterable[Choices]) -> tuple[list[Failure], Lab]:
-    """The failures that a declaration ends, and the cases as they are with all of those declared."""
+    """The failures that a declaration ends, and the cases with all of those declared."""
     failures = []
 
     def declare(choices: Choices, cause: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.diagnosis import whole_models
 from backcheck.conformance.diagnosis.causes import MOST_CAUSES, fitting
 from backcheck.conformance.diagnosis.hypotheses import Predictions
@@ -48,7 +49,7 @@ class Stretch:
 
 
 def explain(lab: Lab, failing: Sequence[Observation], earlier: Sequence[Failure]) -> list[Failure]:
-    """Where an earlier failure has a cause, the first question is whether that explains these too."""
+    """Where an earlier failure has a cause, that is the first to be tried on these."""
     known = [
         Guess(cause, own.op)
         for own in earlier
@@ -59,19 +60,9 @@ def explain(lab: Lab, failing: Sequence[Observation], earlier: Sequence[Failure]
     waiting = sorted(failing, key=lambda own: (own.finding.curve is not None, own.finding.size))
     while waiting:
         first = waiting[0].trial  # a trainer's runs are of one model, on different weights
-        alike = [
-            own
-            for own in lab.observations
-            if own.got
-            and own.trial.options == first.options
-            and own.trial.case.steps == first.case.steps
-        ]
-        group = [
-            own
-            for own in waiting
-            if own.trial.options == first.options and own.trial.case.steps == first.case.steps
-        ]
-        waiting = [own for own in waiting if not any(own is other for other in group)]
+        alike = [own for own in lab.observations if own.got and _is_alike(own.trial, first)]
+        group = [own for own in waiting if _is_alike(own.trial, first)]
+        waiting = [own for own in waiting if not _is_alike(own.trial, first)]
         words, found = _plain_cause(alike), []
         if not words and (known or not (earlier or failures)):
             found = _fitting_guesses(alike, known or None)
@@ -87,6 +78,10 @@ def explain(lab: Lab, failing: Sequence[Observation], earlier: Sequence[Failure]
     return [_by_operation(own, earlier) for own in failures]
 
 
+def _is_alike(one: Trial, other: Trial) -> bool:
+    return one.options == other.options and one.case.steps == other.case.steps
+
+
 def _by_operation(failure: Failure, earlier: Sequence[Failure]) -> Failure:
     """Worded as the layer's own failure is, so that the two are told as one."""
     for other in earlier:
@@ -99,12 +94,9 @@ def _with_guesses(failure: Failure, found: Sequence[Guess]) -> Failure:
     if choices := next((dict(guess.convention) for guess in found if guess.convention), None):
         return replace(failure, cause=convention_cause(choices), declare=choices)
     # In a model with one such layer, "linear" and its name are the same place.
-    words = (
-        list({guess.cause: str(guess) for guess in reversed(found)}.values())[::-1]
-        if len({g.cause for g in found}) == len(found)
-        or any(g.site in failure.smallest.layer_ops.values() for g in found)
-        else list(map(str, found))
-    )
+    words = list(map(str, found))
+    if any(guess.site in failure.smallest.layer_ops.values() for guess in found):
+        words = list({guess.cause: str(guess) for guess in reversed(found)}.values())[::-1]
     return replace(failure, cause="; or ".join(words)) if 0 < len(words) <= MOST_CAUSES else failure
 
 
@@ -173,7 +165,7 @@ def _steps_to(curve: np.ndarray, budgets: float) -> int:
 
 
 def _stretches(observation: Observation, reach: int) -> list[Stretch]:
-    """Short stretches of a curve come before longer ones, since they rule out most guesses cheaply."""
+    """Short stretches of a curve come first, since they rule out most guesses cheaply."""
     finding, curve = observation.finding, observation.finding.curve
     wrong = [own.name for own in finding.wrong if own.problem is None]
     gradient = next((name for name in wrong if name.kind == "grad"), None)

@@ -55,7 +55,8 @@ def first_wrong_gradient(observation: Observation) -> str | None:
     wrong = [own.name.of for own in gradients if not own.passed]
     if not wrong or observation.finding.wrong[0].name.kind != "grad":
         return None
-    return f"{len(wrong)} of {len(gradients)} gradients are wrong; going backward, the first is that of {wrong[0]}"
+    count = f"{len(wrong)} of {len(gradients)} gradients are wrong"
+    return f"{count}; going backward, the first is that of {wrong[0]}"
 
 
 def of_module(lab: Lab, group: Sequence[Observation]) -> Failure:

@@ -140,7 +140,7 @@ class Sizer:
         return self._with_another_axis(axis, size) if 3 < size < 5000 else None
 
     def _with_another_axis(self, axis: str, size: int) -> Sizes | None:
-        """A table of positions must be as long as the sequence, and a run longer than its warm-up."""
+        """A table must be as long as its sequence, and a run longer than its warm-up."""
         grows_alone = self.cost(self.small | {axis: min(size, _multiple(64, self.step(axis)))})
         if grows_alone or size > self.trial.operation.longest.get(axis, math.inf):
             return None
