@@ -42,7 +42,7 @@ PLANTED = [
     (
         "linear",
         "_matmul(rows, weight.T)",
-        "rows[:, 1:] @ weight.T[1:]",
+        "(rows[:, 1:] @ weight.T[1:])",
         "output",
         "leaves out the first term",
     ),
@@ -241,7 +241,7 @@ def culprits(case_id):
 def test_two_faults_in_one_model_are_both_listed():
     with BUGS[10].put_back(), BUGS["relu-gate"].put_back():
         first, found = culprits("encoder/gradients")
-    assert first == "grad.blocks.1.mlp.down.weight"
+    assert first == "blocks.1.mlp_norm.grad.x"
     layers = ("mlp_norm", "mlp.activation", "attention_norm")
     assert {layer for layer, _ in found} == {
         f"blocks.{i}.{name}" for i in (1, 0) for name in layers

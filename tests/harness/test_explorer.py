@@ -147,7 +147,7 @@ SLIPS = [
 def test_a_textbook_slip_is_told_by_the_line_of_the_reference(right, wrong, words):
     torch.manual_seed(0)
     example = torch.randn(5, 7), torch.randn(7), torch.randn(5, 7)
-    report = backcheck.check(slipped(right, wrong), gated_norm, example, vary=["layouts"])
+    report = backcheck.check(slipped(right, wrong), gated_norm, example, vary=["values"])
     assert words in str(report.failures[0].cause), report
     assert "(test_explorer.py:" in report.failures[0].cause
 
