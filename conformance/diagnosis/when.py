@@ -51,6 +51,7 @@ def condition(
         if not clauses and (number or not smallest.trial.case.change):
             return None
         tried = _challenge(lab, starts, clauses, rng, number)
+        _draw_exceptions_again(lab, Condition(clauses), smallest, symptom)
         wrong, right = _evidence(lab, failing, smallest, symptom)
         before, clauses = Condition(clauses), fitted(wrong, right, options)
         if clauses and before.words == Condition(clauses).words:
@@ -72,7 +73,19 @@ def _evidence(
     wrong = [own for own in failing if own.trial.case.change == case.change]
     wrong += [own for own in alike if shows(own, symptom)]
     right = [own for own in alike if shows(own, symptom) is False]
-    return [*map(facts_of, {id(own): own for own in wrong}.values())], [*map(facts_of, right)]
+    failed = [*map(facts_of, {id(own): own for own in wrong}.values())]
+    spelled = set(map(repr, failed))  # sizes that fail on another draw have passed by chance
+    return failed, [own for own in map(facts_of, right) if repr(own) not in spelled]
+
+
+def _draw_exceptions_again(
+    lab: Lab, condition: Condition, smallest: Observation, symptom: Symptom
+) -> None:
+    """A case may pass by chance, as when the one term that a sum loses is tiny."""
+    alike = (own for own in lab.seen if own.trial.case.change == smallest.trial.case.change)
+    passing = [own for own in alike if shows(own, symptom) is False and condition.is_met_by(own)]
+    for own in passing if len(passing) <= SUPPORT else ():
+        lab.run(own.trial.case, draw_number=own.trial.case.draw_number + ROUNDS * ON_EACH_SIDE)
 
 
 def _established(
