@@ -65,7 +65,11 @@ def explained(lab: Lab, group: list[Observation], symptom: Symptom) -> Bug:
 
     smallest = lab.with_full_budgets(shrunk(lab, start, symptom))
     smallest = smallest if shows(smallest, symptom) else lab.with_full_budgets(start)
-    cause, unexplained = witnesses.cause_of_group(lab, group, name, symptom)
+    cause, fitted = witnesses.cause_of_group(lab, group, name, symptom)
+    others = (own for own in group if own.finding.id not in fitted)
+    unexplained = frozenset(
+        own.finding.id for own in others if cause and not witnesses.is_explained_by(lab, cause, own)
+    )
     words_of_cause = cause.words if cause else None
     failure = failure_of(group, smallest, cause=words_of_cause, unexplained=unexplained)
     bug = Bug(_with_where(lab, failure, group, name, symptom), symptom, cause)

@@ -16,16 +16,16 @@ LARGEST = 30_000  # values
 
 def cause_of_group(
     lab: Lab, group: Sequence[Observation], name: Name, symptom: Symptom
-) -> tuple[Cause | None, frozenset[str]]:
-    """With the ids of the cases that it does not reproduce."""
+) -> tuple[Cause | None, set[str]]:
+    """With the ids of the cases that it is already known to reproduce."""
     failing = _failing(lab, group, symptom)
     if not failing:
-        return None, frozenset()
+        return None, set()
     wrong = [Evidence.of(own, own.finding.wrong[0].name) for own in failing]
     right = [Evidence.of(own, name) for own in _passing(lab, name, symptom, wrong[0].extreme)]
-    cause = cause_of(wrong, right) or _cause_at_one_rank(lab, failing, wrong, right)
-    unexplained = (own for own in group if cause and not is_explained_by(lab, cause, own))
-    return cause, frozenset(own.finding.id for own in unexplained)
+    if cause := cause_of(wrong, right):
+        return cause, {own.id for own in wrong}
+    return _cause_at_one_rank(lab, failing, wrong, right), set()
 
 
 def second_cause(
