@@ -3,7 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 
-.PHONY: conformance test lint regression baseline bench sweep operators gpt2 llama docs half liger jax
+.PHONY: conformance test lint regression baseline bench docs
+.PHONY: sweep mutants operators gpt2 llama half liger jax
 
 conformance: $(READY)
 	$(BIN)/backcheck audit
@@ -29,6 +30,9 @@ bench: $(READY)
 SEEDS ?= 200
 sweep: $(READY)
 	$(BIN)/python tools/sweep.py --seeds $(SEEDS)
+
+mutants: $(READY)
+	$(BIN)/python tools/mutate.py
 
 operators: $(READY)
 	$(INSTALL) ".[dev,operators]"

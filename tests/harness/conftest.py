@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from backcheck.cli import main
+from backcheck.conformance import runner
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.engines.in_process import InProcessEngine
 
 ROOT = Path(__file__).parents[2]
 
@@ -95,6 +97,28 @@ def looped(edited, cli):
     def run(op, *changes):
         Path("adapter.py").write_text(edited("tests/support/looped_adapter.py", *changes), "utf-8")
         return cli("check", "adapter.py", "--op", op)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def mutant(edited):
+    """The term-by-term engine with a change made to its source, in this process."""
+
+    def load(*changes):
+        functions = {"__name__": "adapter"}
+        exec(edited("tests/support/looped_adapter.py", *changes), functions)
+        return InProcessEngine("adapter", functions)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def mutated(mutant):
+    """The `Results` of one of its operations: on the listed cases, and those that `vary` names."""
+
+    def run(op, *changes, vary=(), **declared):
+        return runner.check(mutant(*changes), Settings(declared, vary=vary), 0, [op])
 
     return run
 
