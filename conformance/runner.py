@@ -12,7 +12,7 @@ from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
-from backcheck.conformance.engines.entries import ENTRIES
+from backcheck.conformance.engines.spelling import unknown_names
 from backcheck.conformance.explorer import derived_cases
 from backcheck.conformance.judge.admission import applies, turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
@@ -78,7 +78,7 @@ def check(
 
     offered = [first for first in firsts if first.function in signatures] or firsts
     dtype = " and ".join(dict.fromkeys(first.precision.storage for first in offered))
-    notes = [*_unknown_names(operations, signatures), *settings.notes()]
+    notes = [*unknown_names(operations, signatures), *settings.notes()]
     return replace(
         results,
         dtype=dtype,
@@ -95,7 +95,7 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
         signatures = engine.signatures()
     except EngineError as error:
         raise InputError(f"{engine.name}: asked which operations it supports, {error}") from None
-    notes = [*_unknown_names(operations, signatures), *settings.notes()]
+    notes = [*unknown_names(operations, signatures), *settings.notes()]
     firsts = (
         own
         for own in _functions(operations, signatures, settings, seed)
@@ -196,34 +196,3 @@ def _examined(
             crashed.add(trial.case.name)
         observations.append(seen)
     return observations
-
-
-def _unknown_names(
-    operations: Mapping[str, Operation], signatures: Mapping[str, Signature]
-) -> Iterator[str]:
-    absent, unknown = [op for op in operations if op not in signatures], []
-    for function, signature in signatures.items():
-        operation = operations.get(function.partition("__")[0])
-        if operation is None and function in ENTRIES:
-            continue
-        if operation is None:
-            spellings = {op.replace("_", ""): op for op in absent}
-            meant = nearest(function.replace("_", ""), spellings, cutoff=0.75)
-            if (meant and sorted(meant) == sorted(function.replace("_", "").lower())) or (
-                meant and len(meant) > 5
-            ):
-                yield f"{function} is not an operation, and was not checked; did you mean {spellings[meant]}?"
-            elif signature.is_own:
-                unknown.append(function)
-            continue
-        known = [*operation.options, *operation.arrays, "params"]
-        unused = [option for option in operation.options if option not in signature.takes]
-        for option in signature.takes:
-            if option not in known and (meant := nearest(option, unused, cutoff=0.55)):
-                yield f"{function} has no option {option}; did you mean {meant}?"
-    if unknown:
-        yield (
-            f"not checked, since there is no reference for: {', '.join(unknown)}. Write one with "
-            '@backcheck.reference and declare references = "reference.py", '
-            "or start a helper's name with _"
-        )

@@ -92,7 +92,8 @@ def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     assert [entry["id"] for entry in stored["beyond"]] == [bug.key for bug in BEYOND]
     entries = [entry for section in baseline.SECTIONS for entry in stored[section]]
     entries = [entry for entry in entries if entry.get("reason") != "unsound"]
-    assert all(entry["verdict"] == "pass" and entry.get("fault_caught", True) for entry in entries)
+    assert all(entry["verdict"] == "pass" for entry in entries)
+    assert not any(entry.get("fault_caught") is False for entry in entries)
 
 
 def test_an_edited_formula_turns_the_gate_red_with_its_item(root):

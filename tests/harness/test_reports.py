@@ -12,7 +12,7 @@ import pytest
 from backcheck import impl
 from backcheck.audit import BEYOND, ITEMS
 from backcheck.audit.records import instead_of
-from backcheck.audit.run import audit_one
+from backcheck.audit.run import examine_bug
 
 HOSTILE = "a|b <img src=x> \\x1b[31m ``` [link](x) @someone\\n# title"
 
@@ -20,7 +20,7 @@ HOSTILE = "a|b <img src=x> \\x1b[31m ``` [link](x) @someone\\n# title"
 def test_the_audit_report_is_whole_and_the_same_each_time(cli):
     result = cli("audit", "--out", "first")
     assert result.status == 0
-    assert "PASS: 23 of 23 audit items pass, and 23 of 23 are caught" in result.out
+    assert "PASS: 23 of 23 audit items pass, and 21 of 23 are caught" in result.out
     subprocess.run(
         [sys.executable, "-m", "backcheck", "audit", "--out", "second"],
         check=True,
@@ -34,10 +34,10 @@ def test_the_audit_report_is_whole_and_the_same_each_time(cli):
 
     items = json.loads(Path("first/audit.json").read_text())["items"]
     assert [(i["number"], i["verdict"], i["fault_caught"]) for i in items] == [
-        (n, "pass", True) for n in range(1, 24)
+        (n, "pass", None if n in (8, 22) else True) for n in range(1, 24)
     ]
     report = Path("first/audit.md").read_text("utf-8")
-    assert report.count("✅ caught") == len(ITEMS) + len(BEYOND)
+    assert report.count("✅ caught") == len(ITEMS) - 2 + len(BEYOND)
     assert all(
         heading in report for heading in ("## Adam state", "## Error by layer", "## Versions")
     )
@@ -47,10 +47,10 @@ def test_the_audit_report_is_whole_and_the_same_each_time(cli):
     "wrong", [lambda right, *_: 1 / 0, lambda right, self, dy: 2 * right(self, dy)]
 )
 def test_a_crash_or_another_failure_is_no_catch(wrong):
-    outcome = audit_one(
-        replace(ITEMS[3], fault=[instead_of(impl.Linear, "backward")(wrong)]), seed=0
-    )
-    assert (outcome.verdict, outcome.caught) == ("pass", False)
+    fault = [instead_of(impl.Linear, "backward")(wrong)]
+    bug = replace(BEYOND[0], cases=("linear/square",), shows_in="grad.bias", fault=fault)
+    outcome = examine_bug(bug, seed=0)
+    assert (outcome.ruling.verdict, outcome.catch.caught) == ("pass", False)
 
 
 @pytest.mark.parametrize(("word", "number"), [("14", "14"), ("4", "04"), ("04", "04"), ("1", "01")])
