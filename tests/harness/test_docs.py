@@ -14,10 +14,8 @@ import pytest
 
 from backcheck.conformance import config
 
-PAGES = [
-    f"docs/{name}.md"
-    for name in ("api", "checking", "trainer", "protocol", "conventions", "engine")
-] + ["docs/half-precision.md"]
+GUIDES = "api audit checking conventions engine half-precision protocol trainer"
+PAGES = [f"docs/{name}.md" for name in GUIDES.split()] + ["docs/half-precision.md"]
 
 
 def blocks(path):
