@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backcheck.oracle.budget import SAFETY
+from backcheck.oracle.budget import SAFETY, TINY
 from backcheck.oracle.evaluate import HALF_TYPES
+from backcheck.oracle.loop_rounding import SOFTMAXES
 from backcheck.oracle.operators import (
     DECOMPOSITIONS,
     FUNCTIONS,
@@ -59,6 +60,8 @@ class HalfRounding(OperatorMode):
         name = name_of(func)
         if func is aten._softmax_backward_data.default:
             return self.spelled_out(func, self.softmax_backward, args, kwargs)
+        if func in SOFTMAXES and args[0].dtype == torch.float32:
+            args = [self.with_ties(args[0]), *args[1:]]
         if func in DECOMPOSITIONS and has_floats(args[0]) and not name.startswith("gelu"):
             return self.spelled_out(func, DECOMPOSITIONS[func], args, kwargs)
         if func in PRODUCTS:  # tensor cores take their factors in the half type
@@ -83,17 +86,26 @@ class HalfRounding(OperatorMode):
     def uniform(self, like: Tensor) -> Tensor:
         """From -½ to ½."""
         values = self.rng.random(like.numel(), np.float32)
-        return torch.from_numpy(values - 0.5).to(like.device, like.dtype).view(like.shape)
+        return torch.from_numpy(values).sub_(0.5).to(like.device, like.dtype).view(like.shape)
 
     def moved(self, x: Tensor) -> Tensor:
         """By as much as rounding could. Below `tiny` the steps get no finer, and zero is exact."""
-        size = x.abs().nan_to_num(0, 0, 0)
-        step = torch.maximum(self.eps * size, (2 * size).clamp(max=self.eps * self.tiny))
-        return x + step * self.uniform(x)
+        step: Tensor | float = self.eps  # relative to x
+        if self.tiny > TINY:  # bfloat16's subnormals are below every budget
+            step = (self.eps * self.tiny / x.abs()).clamp_(self.eps, 2)
+        return self.uniform(x).mul_(step).add_(1).mul_(x)
+
+    def with_ties(self, scores: Tensor) -> Tensor:
+        """Rounding makes large scores equal, which noise never does, and softmax then splits."""
+        held = scores.to(getattr(torch, self.precision.coarsest)).float()
+        return torch.where((self.eps * scores.abs() > 1) & held.isfinite(), held, scores)
 
     def constant(self, value: float) -> float:
+        """By half of what rounding could: five deviations of that already cover the whole."""
         held = torch.tensor(value, dtype=torch.float64).to(getattr(torch, self.precision.coarsest))
-        return value if held.item() == value else value * (1 + self.eps * (self.rng.random() - 0.5))
+        return (
+            value if held.item() == value else value * (1 + self.eps * self.rng.uniform(-1, 1) / 4)
+        )
 
     def softmax_backward(self, dy: Tensor, y: Tensor, dim: int, *_: Any) -> Tensor:
         """FlashAttention takes Σ dy·y from its output, which is stored in the half type."""

@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from backcheck.conformance.cases.changes import LAYOUTS, MEMORY
-from backcheck.conformance.diagnosis import changes, consistency, layers, when, where, witnesses
+from backcheck.conformance.diagnosis import (
+    changes,
+    consistency,
+    half,
+    layers,
+    when,
+    where,
+    witnesses,
+)
 from backcheck.conformance.diagnosis.causes import Cause
 from backcheck.conformance.diagnosis.lab import Lab, Symptom, failure_of, shows
 from backcheck.conformance.diagnosis.shrink import shrunk
@@ -65,7 +73,8 @@ def explained(lab: Lab, group: list[Observation], symptom: Symptom) -> Bug:
 
     smallest = lab.with_full_budgets(shrunk(lab, start, symptom))
     smallest = smallest if shows(smallest, symptom) else lab.with_full_budgets(start)
-    cause, fitted = witnesses.cause_of_group(lab, group, name, symptom)
+    of_half = half.cause_of(lab, group, name)
+    cause, fitted = of_half or witnesses.cause_of_group(lab, group, name, symptom)
     others = (own for own in group if own.finding.id not in fitted)
     unexplained = frozenset(
         own.finding.id for own in others if cause and not witnesses.is_explained_by(lab, cause, own)

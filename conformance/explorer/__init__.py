@@ -47,6 +47,7 @@ def _recipes(trial: Trial, every: bool, vary: tuple[str, ...], max_input: float)
         return recipes
 
     resized = [*sizer.each_axis(every), *sizer.together(every)]
+    resized += sizer.long_sums() if every and trial.precision.half else ()
     recipes += [
         (name, {"sizes": sizes})
         for name, sizes in sorted(resized, key=lambda own: sizer.values(own[1]))

@@ -127,6 +127,14 @@ class Sizer:
         first = next(iter(self._shapes(self.small)), None)
         return first is None or any(self._grows_with(axis, first))
 
+    def long_sums(self) -> Iterator[tuple[str, Sizes]]:
+        """A half-precision accumulator shows reliably only in many results of a long sum."""
+        for axis in self.example:
+            others = self._shrunk(self.example, [own for own in self.example if own != axis], 8)
+            longer = (others | {axis: _multiple(size, self.step(axis))} for size in (8195, 4099))
+            if sizes := next((own for own in longer if self.fits(own, axis)), None):
+                yield f"{axis}-long-sum", sizes
+
     def with_size(self, axis: str, size: int) -> Sizes | None:
         """The other axes stay as they are, or shrink to make room."""
         size = _multiple(size, self.step(axis))
