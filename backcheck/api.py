@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -42,19 +42,22 @@ def check(
     seed: int = 0,
     vary: Sequence[str] = VARY,
     backward: bool = True,
+    train: Mapping[str, Any] | None = None,
     **declared: Any,
 ) -> Report:
     """Holds `kernel` against `reference`, a PyTorch function or module, in forward and backward.
 
     `example` is a tuple of positional arguments, or a function of sizes that returns one. Further
     cases are derived from it, with the other "sizes", "layouts" and "values" that `vary` names.
+    With `train`, such as {"optimizer": "adam"}, a module is judged by its loss and its training
+    curve; the example then ends with the targets.
     `declared` are keys of backcheck.toml, such as `inputs="overwritten"`.
 
     Raises ValueError or TypeError on bad usage, and where the example cannot be judged.
     """
     from backcheck.conformance.kernel_check import check_kernel
 
-    return Report(check_kernel(kernel, reference, example, seed, vary, backward, declared))
+    return Report(check_kernel(kernel, reference, example, seed, vary, backward, train, declared))
 
 
 def assert_conforms(
@@ -65,23 +68,33 @@ def assert_conforms(
     seed: int = 0,
     vary: Sequence[str] = VARY,
     backward: bool = True,
+    train: Mapping[str, Any] | None = None,
     **declared: Any,
 ) -> Report:
     """The same as `check`, but raises AssertionError with the report's text unless it passes."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    report = check(kernel, reference, example, seed=seed, vary=vary, backward=backward, **declared)
+    report = check(
+        kernel, reference, example, seed=seed, vary=vary, backward=backward, train=train, **declared
+    )
     if not report.passed:
         raise AssertionError(f"\n{report}")
     return report
 
 
 def reference(
-    example: Sequence[Any] | Callable[..., Sequence[Any]], *, backward: bool = True
+    example: Sequence[Any] | Callable[..., Sequence[Any]],
+    *,
+    backward: bool = True,
+    train: Mapping[str, Any] | None = None,
 ) -> Callable[[T], T]:
     """Marks a function or module in the file that `references` names as an operation."""
 
     def marked(function: T) -> T:
-        vars(function)["backcheck_example"] = {"example": example, "backward": backward}
+        vars(function)["backcheck_example"] = {
+            "example": example,
+            "backward": backward,
+            "train": train,
+        }
         return function
 
     return marked

@@ -11,6 +11,7 @@ COMMANDS = (
     "audit",
     "check",
     "trainer",
+    "show",
     "export",
     "init",
     "train",

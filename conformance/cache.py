@@ -26,7 +26,7 @@ from backcheck.oracle.lazy import evaluate
 
 LIMIT = 1 << 30  # bytes; beyond it, the entries that were used longest ago are removed
 CHECK_EVERY = 64 << 20  # bytes written between two looks at the size
-LARGEST_SHARE = 1 / 8  # of the limit; a larger entry would push out too many others
+LARGEST_SHARE = 1 / 4  # of the limit; a larger entry would push out too many others
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from backcheck.conformance.engines.kernel import KernelEngine, example_of
 from backcheck.conformance.judge.results import Results
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.arguments import own_random_state
-from backcheck.conformance.references.inspection import user_operation
+from backcheck.conformance.references.model import operation_of
 
 
 def check_kernel(
@@ -27,6 +27,7 @@ def check_kernel(
     seed: int,
     vary: Sequence[str],
     backward: bool,
+    train: Mapping[str, Any] | None,
     declared: Mapping[str, Any],
 ) -> Results:
     vary = (vary,) if isinstance(vary, str) else tuple(vary)
@@ -40,7 +41,9 @@ def check_kernel(
 
     with own_random_state(seed % (1 << 32)), np.errstate(all="ignore"):
         weights = _shared_weights(kernel, reference)
-        operation = user_operation(_name_of(kernel), reference, example, backward, vary, weights)
+        operation = operation_of(
+            _name_of(kernel), reference, example, backward, train, vary, weights
+        )
         engine = KernelEngine(kernel, operation)
         results = runner.check(engine, settings, seed, operations={operation.name: operation})
     for finding in results.findings:

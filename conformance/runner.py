@@ -1,33 +1,32 @@
 """Takes an engine through its operations: from the cases, by way of the judge, to the results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from backcheck.common.errors import InputError
-from backcheck.common.spelling import nearest, suggestion
-from backcheck.conformance.cases.records import Case, Operation
+from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
-from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
 from backcheck.conformance.engines.spelling import unknown_names
-from backcheck.conformance.explorer import derived_cases
-from backcheck.conformance.judge.admission import applies, turned_away
+from backcheck.conformance.judge.admission import turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
 from backcheck.conformance.judge.examine import Observation, examine, known_wrong
 from backcheck.conformance.judge.results import Failure, Finding, Results
 from backcheck.conformance.judge.truncation import with_truncation_noted
+from backcheck.conformance.selection import (
+    first_trials,
+    named_trials,
+    operations_of,
+    selected,
+    trials_of,
+)
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
 
 Progress = Callable[[int, int, str], None]  # done, of how many, what is next
-
-
-def operations_of(settings: Settings) -> dict[str, Operation]:
-    """A user's own reference takes the place of the catalogue's of the same name."""
-    return CATALOGUE | {operation.name: operation for operation in settings.references}
 
 
 def check(
@@ -50,7 +49,7 @@ def check(
             results, findings=[finding], failures=[Failure("describe", None, [finding], finding)]
         )
 
-    firsts = _selected(_functions(operations, signatures, settings, seed), names)
+    firsts = selected(first_trials(operations, signatures, settings, seed), names)
     findings: list[Finding] = []
     failures: list[Failure] = []
     suspected: dict[str, Any] = {}  # conventions that have explained earlier operations
@@ -67,7 +66,7 @@ def check(
         trials = (
             trials_of(engine, first, signature)
             if is_whole
-            else _named(engine, first, signature, cases)
+            else named_trials(engine, first, signature, cases)
         )
         observations = _examined(engine, trials, signature)
         if signature and is_whole:
@@ -98,7 +97,7 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
     notes = [*unknown_names(operations, signatures), *settings.notes()]
     firsts = (
         own
-        for own in _functions(operations, signatures, settings, seed)
+        for own in first_trials(operations, signatures, settings, seed)
         if own.function in signatures
     )
     ids = [
@@ -109,70 +108,6 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
     if not ids:
         raise InputError("; ".join([f"{engine.name} offers no operation", *notes]))
     return ids, notes
-
-
-def _functions(
-    operations: Mapping[str, Operation],
-    signatures: Mapping[str, Signature],
-    settings: Settings,
-    seed: int,
-) -> Iterator[Trial]:
-    """A trial of the first case, for each of the engine's implementations of each operation."""
-    for name, operation in operations.items():
-        variants = [
-            own.partition("__")[2]
-            for own in signatures
-            if own.partition("__")[0] == name and not own.endswith("__")
-        ]
-        for variant in variants or [""]:
-            yield Trial(operation, operation.cases[0], settings, seed, variant)
-
-
-def _selected(firsts: Iterator[Trial], names: Sequence[str]) -> list[Trial]:
-    known: dict[str, list[Trial]] = {}
-    every = list(firsts)
-    for first in every:
-        for name in {first.function, first.operation.name}:
-            known.setdefault(name, []).append(first)
-    wanted = [name.partition("/")[0] for name in names]
-    for name in wanted:
-        if name not in known:
-            raise InputError(f"there is no operation {name}{suggestion(name, known)}")
-    return [
-        first for first in every if not names or {first.function, first.operation.name} & {*wanted}
-    ]
-
-
-def listed_trials(engine: Engine, first: Trial) -> list[Trial]:
-    own: Sequence[Case] = (
-        first.settings.sequential if first.operation is CATALOGUE["sequential"] else ()
-    )
-    trials = (first.of(case) for case in [*first.operation.cases, *own])
-    return [trial for trial in trials if applies(engine, trial)]
-
-
-def trials_of(engine: Engine, first: Trial, signature: Signature | None) -> list[Trial]:
-    """The listed cases, and then those derived from each example that the engine takes."""
-    listed = listed_trials(engine, first)
-    examples = [own for own in listed if own.case.is_example and not turned_away(own, signature)]
-    derived = (own.of(case) for own in examples if own.settings.vary for case in derived_cases(own))
-    return [*listed, *(trial for trial in derived if applies(engine, trial))]
-
-
-def _named(
-    engine: Engine, first: Trial, signature: Signature | None, cases: Sequence[str]
-) -> list[Trial]:
-    trials = listed_trials(engine, first)
-    if not set(cases) <= {trial.case.name for trial in trials}:
-        trials = trials_of(engine, first, signature or Signature((), takes_any=True))
-    ids = [trial.id for trial in trials]
-    for name in (f"{first.function}/{case}" for case in cases):
-        if name not in ids:
-            near = nearest(name, ids, cutoff=0.55)
-            raise InputError(
-                f"there is no case {name}" + (f"; did you mean {near}?" if near else "")
-            )
-    return [trial for trial in trials if trial.case.name in cases]
 
 
 def _examined(

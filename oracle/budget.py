@@ -1,12 +1,14 @@
 """How far from the truth a right result may lie, worked out from the noise runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from backcheck.oracle.precision import HALF, Precision, epsilon, largest, limits
+from backcheck.oracle.blocks import Magnitude, in_blocks, magnitude_of, rms
+from backcheck.oracle.precision import HALF, Precision, epsilon, limits
 
 SAFETY = 8  # an error may be this many times the noise
 TINY = 1e-37  # so that flushing a denormal to zero is no error
@@ -65,18 +67,30 @@ class Expected:
             rms_budget=self.rms_budget + rms(last_digit / self.scale),
         )
 
+    @cached_property
+    def magnitude(self) -> Magnitude:
+        return _magnitude(self.truth)
+
     @property
     def size(self) -> float:
-        return rms(finite(self.truth))
+        return self.magnitude.rms
 
     @property
     def resolution(self) -> float:
         """The smallest uniform relative error that is caught. From 1 up, even zeros would pass."""
-        truth = pooled(finite(self.truth), self.labels)
-        with np.errstate(over="ignore"):
-            signal = max(rms(truth / self.scale) / self.rms_budget, 1 / self.slope_budget)
-            signal = max(signal, largest(truth / self.max_budget))
-        return 1 / signal if signal and truth.any() else math.inf
+        truth = self.truth if self.labels is None else pooled(finite(self.truth), self.labels)
+
+        def over(divisor: np.ndarray | float) -> Magnitude:
+            if self.labels is None and not np.ndim(divisor):
+                return Magnitude(*(size / float(divisor) for size in self.magnitude))
+            with np.errstate(over="ignore"):
+                return _magnitude(truth / divisor)
+
+        typical = over(self.scale).rms
+        signal = max(
+            typical / self.rms_budget, 1 / self.slope_budget, over(self.max_budget).largest
+        )
+        return 1 / signal if signal and typical else math.inf
 
     def is_zero(self, precision: Precision) -> bool:
         """Whether it is zero by its formula, so that its truth is only float64's rounding."""
@@ -95,14 +109,8 @@ def finite(values: np.ndarray) -> np.ndarray:
     return values if np.isfinite(values).all() else np.where(np.isfinite(values), values, 0)
 
 
-def rms(values: np.ndarray) -> float:
-    flat = np.asarray(values, np.float64).ravel()
-    with np.errstate(over="ignore"):
-        squares = float(np.einsum("i,i", flat, flat))
-    if 1e-280 < squares < 1e280:
-        return math.sqrt(squares / flat.size)
-    top = float(np.abs(flat).max(initial=0))  # the squares have left float64's range
-    return top * rms(flat / top) if 0 < top < math.inf else top
+def _magnitude(values: np.ndarray) -> Magnitude:
+    return magnitude_of(finite(block) for (block,) in in_blocks(values))
 
 
 def pooled(values: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
@@ -134,28 +142,57 @@ def slope_of(error: np.ndarray, truth: np.ndarray, scale: np.ndarray | float = 1
         return float(np.mean(error / scale * (signal / size)) / size) if size else 0.0
 
 
-def within_noise(
-    truth: np.ndarray,
-    runs: Sequence[np.ndarray],
-    precision: Precision,
-    labels: np.ndarray | None = None,
-    floor: float = 0.0,
-) -> Expected:
-    """`floor` is an error that counts as noise however small the truth is."""
-    if truth.dtype.kind != "f":  # indices and masks are exact
-        return Expected(truth.astype(np.float64), np.asarray(TINY), TINY, labels=labels)
-    errors = (pooled(error_of(run, truth), labels) for run in runs)
-    if precision.half:
-        expected = _by_element(truth, list(errors), precision, floor)
-    else:
-        known = finite(truth)
-        worst = max(precision.eps * float(np.abs(known).max(initial=0)), floor)
-        typical = max(precision.eps * rms(known), floor)
-        for error in errors:
-            worst = float(np.maximum(worst, np.abs(error).max(initial=0)))  # a NaN stays
-            typical = max(typical, rms(error))
-        expected = Expected(truth, np.asarray(SAFETY * (worst + TINY)), SAFETY * (typical + TINY))
-    return replace(expected, labels=labels).times(precision.budget_factor)
+def error_blocks(
+    got: np.ndarray, truth: np.ndarray, labels: np.ndarray | None, *others: np.ndarray | float
+) -> Iterator[list[np.ndarray]]:
+    """The error in blocks, each with its part of the other arrays."""
+    if labels is not None:
+        return in_blocks(pooled(error_of(got, truth), labels), *others)
+    return ([error_of(a, b), *rest] for a, b, *rest in in_blocks(got, truth, *others))
+
+
+class Noise:
+    """Collects how far the runs of one tensor land from its truth."""
+
+    def __init__(
+        self, truth: np.ndarray, precision: Precision, labels: np.ndarray | None = None
+    ) -> None:
+        self.truth, self.precision, self.labels = truth, precision, labels
+        self.errors: list[np.ndarray] = []  # only half precision needs each element's
+        self.magnitudes: list[Magnitude] = []
+
+    def add(self, run: np.ndarray) -> None:
+        if run.shape != self.truth.shape:  # it can hang on a branch, as that of `nonzero` does
+            return
+        if self.precision.half:
+            self.errors.append(pooled(error_of(run, self.truth), self.labels))
+        else:
+            blocks = error_blocks(run, self.truth, self.labels)
+            self.magnitudes.append(magnitude_of(error for (error,) in blocks))
+
+    def keep_the_calmest_run(self) -> None:
+        self.magnitudes = sorted(self.magnitudes, key=lambda own: own.rms)[:1]
+
+    def expected(self, floor: float = 0.0) -> Expected:
+        """`floor` is an error that counts as noise however small the truth is."""
+        truth, precision = self.truth, self.precision
+        if truth.dtype.kind != "f":  # indices and masks are exact
+            return Expected(truth.astype(np.float64), np.asarray(TINY), TINY, labels=self.labels)
+        if precision.half:
+            expected = _by_element(truth, self.errors, precision, floor)
+        else:
+            rounding = [precision.eps * size for size in _magnitude(truth)]
+            worst, typical = zip(rounding, (floor, floor), *self.magnitudes, strict=True)
+            largest = SAFETY * (np.max(worst) + TINY)  # a NaN stays
+            expected = Expected(truth, np.asarray(largest), SAFETY * (max(typical) + TINY))
+        return replace(expected, labels=self.labels).times(precision.budget_factor)
+
+
+def within_noise(truth: np.ndarray, runs: Sequence[np.ndarray], precision: Precision) -> Expected:
+    noise = Noise(truth, precision)
+    for run in runs:
+        noise.add(run)
+    return noise.expected()
 
 
 def _by_element(

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from backcheck.oracle.names import LOSS, Name, Tensors
+from backcheck.oracle.names import LOSS, TAPS, Name, Tensors
 from backcheck.oracle.precision import dtype_named
 from backcheck.oracle.retyping import Retyped
 from backcheck.oracle.taps import Taps
@@ -134,14 +134,19 @@ def on_one_thread() -> Iterator[None]:
 def run(computation: Computation, arrays: Tensors, types: Retyped) -> Tensors:
     """Forward, and backward from the loss or from each output that `arrays` has a dy for.
 
-    An activation or a layer's gradient in `arrays` takes the place of the reference's own.
+    A tapped tensor in `arrays` takes the place of the reference's own.
     """
     return run_on(computation, tensors_for(computation, arrays, types), types)
 
 
 def tensors_for(computation: Computation, arrays: Tensors, types: Retyped) -> dict[Name, Tensor]:
     with torch.inference_mode(False):
-        return {n: types.made_from(to_torch(a), computation.device) for n, a in arrays.items()}
+        return {
+            name: types.adopt(to_torch(array).to(computation.device))  # it is only read
+            if name.kind in (*TAPS, "tie_break")
+            else types.made_from(to_torch(array), computation.device)
+            for name, array in arrays.items()
+        }
 
 
 def run_on(computation: Computation, given: dict[Name, Tensor], types: Retyped) -> Tensors:
@@ -152,10 +157,10 @@ def run_on(computation: Computation, given: dict[Name, Tensor], types: Retyped) 
         taps = Taps(given)
         with types:
             outputs = computation.forward(given, taps)
-        results = taps.activations() | outputs
+        results = taps.forward | outputs
         results |= {name.as_kind("state"): given[name] for name in computation.state}
         results |= _gradients(outputs, leaves, given, taps)
-        return {name: to_numpy(tensor) for name, tensor in (results | taps.surroundings).items()}
+        return {name: to_numpy(tensor) for name, tensor in results.items()}
 
 
 def _gradients(
@@ -174,10 +179,16 @@ def _gradients(
     if not (pairs and leaves):
         return {}
     ends, dys = zip(*pairs, strict=True)
+    finished: list[str] = []  # the layers, as backward is done with their parameters
+    for name, leaf in leaves.items():
+        if name.kind == "param":
+            leaf.register_hook(lambda _, n=name: finished.append(n.of.rpartition(".")[0]))
     # The graph is kept, since the reference may close over a part of the caller's.
     found = torch.autograd.grad(ends, [*leaves.values()], dys, retain_graph=True, allow_unused=True)
     grads = {
         name.as_kind("grad"): torch.zeros_like(leaf) if grad is None else grad.to_dense()
         for (name, leaf), grad in zip(leaves.items(), found, strict=True)
     }
-    return taps.in_backward_order(grads)
+    places = {layer: place for place, layer in enumerate(finished)}
+    ordered = sorted(grads, key=lambda name: places.get(name.of.rpartition(".")[0], len(finished)))
+    return taps.in_backward_order({name: grads[name] for name in ordered})

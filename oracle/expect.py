@@ -1,18 +1,21 @@
 """The truth of a reference on given inputs, with a budget for each tensor."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from backcheck.oracle.budget import FREE, Expected, within_noise
+from backcheck.oracle.budget import FREE, Expected, Noise, within_noise
 from backcheck.oracle.evaluate import Computation, as_written, in_float64, run
 from backcheck.oracle.kinks import Jumps, blurred, find_jumps, labels_for
-from backcheck.oracle.names import Name, Tensors
+from backcheck.oracle.names import Kind, Name, Tensors, of_kind
 from backcheck.oracle.noise import noise_runs
 from backcheck.oracle.operators import Trace
 from backcheck.oracle.precision import Precision, is_float
 
 FAR = 30  # times the rounding of the result itself
+LARGE_WORK = 1e8  # values computed in one run; from here on, fewer runs are made
+MANY = 64  # elements
 
 
 def truth_of(computation: Computation, arrays: Tensors, precision: Precision) -> Tensors:
@@ -44,6 +47,7 @@ def expect(
     rng: np.random.Generator,
     floors: Mapping[Name, float] | None = None,
     also_right: Sequence[Computation] = (),
+    is_judged: Callable[[Name], bool] = lambda _: True,
 ) -> dict[Name, Expected]:
     """`floors` are errors that always count as noise, as do the results of `also_right`."""
 
@@ -52,32 +56,46 @@ def expect(
 
     with Trace() as trace:
         truth = exact(arrays)
+    judged = {name: value for name, value in truth.items() if is_judged(name)}
+    is_large = trace.work > LARGE_WORK
     jumps: dict[Name, Jumps] = {}
     if trace.branches:
         floats = [n for n, a in arrays.items() if n.kind == "input" and is_float(a)]
-        moving = list(computation.differentiable) or floats
-        jumps = find_jumps(exact, arrays, moving, truth, precision, rng)
-    runs = [*noise_runs(computation, arrays, precision, rng)]
-    runs += [truth_of(other, arrays, precision) for other in also_right]
+        moving = {name: arrays[name] for name in computation.differentiable or floats}
+        moving |= {n: x for n, x in of_kind(truth, "layer_input").items() if is_float(x)}
+        jumps = find_jumps(exact, arrays, moving, judged, precision, rng, is_large)
 
-    expected = {}
-    for name, value in truth.items():
-        # A shape can hang on a branch too, as that of `nonzero` does.
-        own = [result.pop(name) for result in runs if result[name].shape == value.shape]
-        floor = (floors or {}).get(name, 0.0)
-        if name not in jumps:
-            expected[name] = within_noise(value, own, precision, None, floor)
-            continue
-        x = arrays.get(name.as_kind("input")) if name.kind == "grad" else None
-        x = truth.get(name.as_kind("layer_input")) if name.kind == "layer_grad" else x
-        labels = labels_for(jumps[name], value, x)
-        if precision.half and (labels is None or np.mean(labels == FREE) > 0.5):
-            # Some branches change in every run here, so that is a part of the noise.
-            expected[name] = blurred(within_noise(value, own, precision, None, floor), jumps[name])
-        elif labels is None:  # only a run that took the truth's branches shows the rounding alone
-            calmest = min(own, key=lambda result: float(np.abs(result - value).sum()))
-            plain = within_noise(value, [calmest], precision, None, floor)
-            expected[name] = blurred(plain, jumps[name])
-        else:
-            expected[name] = within_noise(value, own, precision, labels, floor)
+    noise: dict[Name, Noise] = {}
+    for name, value in judged.items():
+        labels = (
+            labels_for(jumps[name], value, _source(name, arrays | truth)) if name in jumps else None
+        )
+        # In half precision some branches change in every run, so that is a part of the noise.
+        is_noise = precision.half and labels is not None and np.mean(labels == FREE) > 0.5
+        noise[name] = Noise(value, precision, None if is_noise else labels)
+    # The errors of many elements come out nearly the same in every run.
+    few = is_large and all(v.size >= MANY for n, v in judged.items() if n.kind != "state")
+    others = (truth_of(other, arrays, precision) for other in also_right)
+    for results in itertools.chain(noise_runs(computation, arrays, precision, rng, few), others):
+        for name in noise:
+            noise[name].add(results.pop(name))
+        results.clear()
+
+    expected = {name: Expected(value, np.asarray(np.inf)) for name, value in truth.items()}
+    for name, own in noise.items():
+        is_blurred = name in jumps and own.labels is None
+        if is_blurred:  # only a run that took the truth's branches shows the rounding alone
+            own.keep_the_calmest_run()
+        expected[name] = own.expected((floors or {}).get(name, 0.0))
+        expected[name] = blurred(expected[name], jumps[name]) if is_blurred else expected[name]
     return expected
+
+
+def _source(gradient: Name, tensors: Tensors) -> np.ndarray | None:
+    """What it is the gradient of."""
+    kinds: dict[str, Kind] = {
+        "grad": "input",
+        "layer_grad": "layer_input",
+        "layer_dy": "activation",
+    }
+    return tensors.get(gradient.as_kind(kinds[gradient.kind])) if gradient.kind in kinds else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from backcheck.oracle.blocks import rms
 from backcheck.oracle.budget import (
     ALONE,
     FREE,
@@ -17,14 +18,14 @@ from backcheck.oracle.budget import (
     Expected,
     error_of,
     finite,
-    rms,
     slope_of,
 )
-from backcheck.oracle.names import Name, Tensors, of_kind
+from backcheck.oracle.names import Name, Tensors
 from backcheck.oracle.precision import Precision, largest
 
 REACH, HALF_REACH = 64, 2  # how far the inputs are moved, in rounding errors
 TIE_BREAK = 1e-13
+SMALLEST_JUMP = 1e-11  # beside the largest element; anything less may be float64's own rounding
 DIRECTIONS, DIRECTIONS_AT_A_KINK = 2, 6
 
 
@@ -39,47 +40,58 @@ class Jumps:
 def find_jumps(
     exact: Callable[[Tensors], Tensors],
     arrays: Tensors,
-    moving: list[Name],
+    moving: Tensors,
     truth: Tensors,
     precision: Precision,
     rng: np.random.Generator,
+    is_large: bool,
 ) -> dict[Name, Jumps]:
+    """The zeros that a ReLU leaves do not move with the inputs, so each layer's move too."""
     reach = (HALF_REACH if precision.half else REACH) * precision.eps
-    start = {name: arrays[name].astype(np.float64) for name in moving}
-    sizes = {name: reach * _sizes(x) for name, x in start.items()}
-    # The zeros that a ReLU leaves do not move with the inputs, so each layer's input is moved too.
-    for name, x in of_kind(truth, "layer_input").items():
-        start[name], sizes[name] = np.zeros(()), TIE_BREAK * _sizes(x)
+
+    def errors_along(seed: int, distance: float) -> Tensors:
+        moved, directions = dict(arrays), np.random.default_rng(seed)
+        for name, x in moving.items():
+            step = distance * _sizes(x) * directions.standard_normal(x.shape, np.float32)
+            if name.kind == "layer_input":
+                moved[name.as_kind("tie_break")] = TIE_BREAK * step
+            else:
+                moved[name] = x.astype(np.float64) + reach * step
+        results = exact(moved)
+        return {
+            name: finite(error_of(results.pop(name), value))
+            for name, value in truth.items()
+            if results[name].shape == value.shape and name.kind != "layer_input"
+        }
+
     jumps: dict[Name, Jumps] = {}
     for number in range(DIRECTIONS_AT_A_KINK):
-        if number == DIRECTIONS and not jumps:
+        if number == DIRECTIONS and (is_large or not jumps):
             break
-        step = {name: size * rng.normal(size=size.shape) for name, size in sizes.items()}
+        seed = int(rng.integers(1 << 62))
         with contextlib.suppress(RuntimeError, ValueError):  # the step has left the domain
-            runs = [exact(arrays | {n: start[n] + t * step[n] for n in step}) for t in (1, -1, 0.5)]
-            for name, value in truth.items():
-                if name.kind != "layer_input" and all(
-                    run[name].shape == value.shape for run in runs
-                ):
-                    _note(jumps, name, value, [run[name] for run in runs], precision)
+            runs = [errors_along(seed, distance) for distance in (1, -1, 0.5)]
+            for name in (name for name in truth if all(name in run for run in runs)):
+                _note(jumps, name, truth[name], [run.pop(name) for run in runs], precision)
     return jumps
 
 
 def _sizes(x: np.ndarray) -> np.ndarray:
     """Zeros move too, by as much as a usual value."""
-    return np.where(x == 0, rms(finite(x)) or 1, np.abs(finite(x)))
+    sizes = np.abs(finite(x.astype(np.float64)))
+    return np.where(x == 0, rms(sizes) or 1, sizes)
 
 
 def _note(
     jumps: dict[Name, Jumps],
     name: Name,
     truth: np.ndarray,
-    runs: list[np.ndarray],
+    errors: list[np.ndarray],
     precision: Precision,
 ) -> None:
-    ahead, back, halfway = (finite(error_of(run, truth)) for run in runs)
+    ahead, back, halfway = errors
     bend = np.maximum(np.abs(ahead + back), np.abs(ahead - 2 * halfway))  # 0 on a straight line
-    rounding = precision.eps * largest(truth) if truth.dtype.kind == "f" else 0
+    rounding = max(precision.eps, SMALLEST_JUMP) * largest(truth) if truth.dtype.kind == "f" else 0
     found = bend > np.maximum(0.3 * np.maximum(np.abs(ahead), np.abs(back)), rounding)
     if found.any():
         own = jumps.setdefault(name, Jumps(found))

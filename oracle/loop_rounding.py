@@ -27,6 +27,7 @@ VARIANCES = (aten.var.correction, aten.var_mean.correction, aten.std.correction)
 SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default)
 ONE_ADDITION = 0.21  # the RMS rounding error of a sum s, in units of ε·s
 TF32_LOST_BITS = 13
+MOST_DRAWS = 100_003  # for one tensor; then they repeat. It is prime, so no row repeats another
 
 
 class LoopRounding(OperatorMode):
@@ -79,8 +80,9 @@ class LoopRounding(OperatorMode):
 
     def uniform(self, like: Tensor) -> Tensor:
         """From -1 to 1."""
-        values = self.rng.random(like.numel(), np.float32)
-        return torch.from_numpy(2 * values - 1).to(like.device, like.dtype).view(like.shape)
+        values = 2 * self.rng.random(min(like.numel(), MOST_DRAWS), np.float32) - 1
+        values = np.resize(values, like.numel()) if like.numel() > MOST_DRAWS else values
+        return torch.from_numpy(values).to(like.device, like.dtype).view(like.shape)
 
     def sum(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
         result: Tensor = func(*args, **kwargs)
@@ -128,9 +130,10 @@ class LoopRounding(OperatorMode):
     def with_loop_error(self, total: Tensor, squares: Tensor, terms: int) -> Tensor:
         # Each addition rounds a partial sum. Over n terms in random order, the squares of the
         # partial sums add up to n·(total²/3 + Σ term²/6).
-        partial = torch.hypot(total / math.sqrt(3), (squares.abs() / 6).sqrt())
-        deviation = ONE_ADDITION * torch.finfo(total.dtype).eps * math.sqrt(terms) * partial
-        return total.add_(deviation.nan_to_num(0, 0, 0) * math.sqrt(3) * self.uniform(total))
+        partial = squares.abs_().div_(6).addcmul_(total, total, value=1 / 3).sqrt_()
+        deviation = ONE_ADDITION * torch.finfo(total.dtype).eps * math.sqrt(terms)
+        width = math.sqrt(3) * deviation  # of a uniform error
+        return total.addcmul_(partial.nan_to_num_(0, 0, 0), self.uniform(total), value=width)
 
     def cut(self, x: Tensor) -> Tensor:
         if not self.tf32 or x.dtype != torch.float32:

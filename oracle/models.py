@@ -1,7 +1,8 @@
-"""Runs a list of layers with autograd: one step, or a training curve."""
+"""Runs a whole model with autograd: one step, or a training curve."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,24 +10,96 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backcheck.oracle.architectures import Node, parameter_shapes, walk
+from backcheck.oracle.architectures import Node, walk
 from backcheck.oracle.evaluate import Computation, plain_pytorch, taking_known, to_torch
 from backcheck.oracle.loop_rounding import LoopRounding
-from backcheck.oracle.names import LOSS, Name, Shape, Tensors
+from backcheck.oracle.names import LOSS, Kind, Name, Shape, Tensors, of_kind
 from backcheck.oracle.optimizers import build_optimizer
 from backcheck.oracle.precision import HALF, in_dtype, is_float
 from backcheck.oracle.taps import Taps
 
 Function = Callable[..., Any]
 X, TARGETS = Name("input", "x"), Name("input", "targets")
+MOMENTS: dict[Kind, str] = {"m": "exp_avg", "v": "exp_avg_sq"}  # as PyTorch's Adam calls them
 
 
 def residual(x: Tensor, branch: Tensor) -> Tensor:
     return x + branch
 
 
+class Model(ABC):
+    """Its arrays are its inputs, `targets` and its parameters."""
+
+    @abstractmethod
+    def output(self, given: dict[Name, Tensor], taps: Taps | None) -> Any: ...
+
+    @abstractmethod
+    def loss_of(self, y: Any, targets: Tensor) -> Tensor: ...
+
+    def learning(self, names: Sequence[Name]) -> list[Name]:
+        """Those that get a gradient."""
+        return [name for name in names if name.kind == "param"]
+
+    def typed(self, dtype: str, given: dict[Name, Tensor]) -> AbstractContextManager[Any]:
+        """What makes it compute in that type, beyond getting its tensors in it."""
+        return nullcontext()
+
+    def computation(self, arrays: Tensors) -> Computation:
+        """One step."""
+
+        def forward(given: dict[Name, Tensor], taps: Taps) -> dict[Name, Tensor]:
+            return {LOSS: self.loss_of(self.output(given, taps), given[TARGETS])}
+
+        inputs = [n for n, a in of_kind(arrays, "input").items() if is_float(a) and n != TARGETS]
+        return Computation(forward, (*self.learning(list(arrays)), *inputs))
+
+    def train(
+        self,
+        arrays: Tensors,
+        dtype: str,
+        optimizer: Mapping[str, Any],
+        frozen: Sequence[str] = (),
+        uncleared: Sequence[str] = (),
+        rng: np.random.Generator | None = None,
+    ) -> Iterator[tuple[float, dict[Name, Tensor]]]:
+        """Endless steps on one batch: the loss before each update, and the state after it.
+
+        With `rng`, the loss is summed as a loop would. A half type means mixed precision: the
+        layers get rounded copies of float32 weights, and the loss and the update are in float32.
+        """
+        master = "float32" if dtype in HALF else dtype
+        with plain_pytorch():
+            given = {n: to_torch(in_dtype(array, master)).clone() for n, array in arrays.items()}
+        params = {name.of: given[name] for name in self.learning(list(arrays))}
+        moving = [param.requires_grad_() for name, param in params.items() if name not in frozen]
+        update = build_optimizer(moving, **optimizer)
+
+        def in_type(value: Any, name: str) -> Any:
+            is_float = isinstance(value, Tensor) and value.is_floating_point()
+            return value.to(getattr(torch, name)) if is_float else value
+
+        while True:
+            for name in params.keys() - set(uncleared):
+                params[name].grad = None
+            with plain_pytorch(torch.float64 if dtype == "float64" else None):
+                held = {n: t if n == TARGETS else in_type(t, dtype) for n, t in given.items()}
+                with self.typed(dtype, held):
+                    y = self.output(held, None)
+                    with LoopRounding(rng) if rng else nullcontext():
+                        loss = self.loss_of(in_type(y, master), held[TARGETS])
+                loss.backward()
+                update.step()
+            state = {Name("weights", name): param for name, param in params.items()}
+            for kind, key in MOMENTS.items():
+                moments = ((name, update.state[param].get(key)) for name, param in params.items())
+                state |= {Name(kind, name): own for name, own in moments if own is not None}
+            yield loss.item(), state
+
+
 @dataclass
-class Network:
+class Network(Model):
+    """A list of layers, each an operation of the catalogue."""
+
     layers: Sequence[Node]
     loss: Node
     references: Mapping[str, Function]  # by operation
@@ -54,16 +127,9 @@ class Network:
     def loss_of(self, y: Tensor, targets: Tensor) -> Tensor:
         return self.call(self.loss, logits=y, targets=targets, prediction=y, target=targets)
 
-    def computation(self, arrays: Tensors) -> Computation:
-        """One step on `x`, `targets` and the parameters."""
-
-        def forward(given: dict[Name, Tensor], taps: Taps) -> dict[Name, Tensor]:
-
-            y = self.forward(self.layers, given, given[X], taps)
-            return {LOSS: self.loss_of(taps.input("loss", y), given[TARGETS])}
-
-        first = [X] if is_float(arrays[X]) else []
-        return Computation(forward, (*(name for name in arrays if name.kind == "param"), *first))
+    def output(self, given: dict[Name, Tensor], taps: Taps | None) -> Tensor:
+        y = self.forward(self.layers, given, given[X], taps)
+        return taps.input("loss", y) if taps else y
 
     def output_shape(self, arrays: Tensors, most: int) -> Shape:
         """It raises before the layers' outputs grow far past `most` values."""
@@ -76,43 +142,3 @@ class Network:
                 if values > most:
                     raise ValueError(f"one step holds more than the limit of {most:,} values")
         return tuple(x.shape)
-
-    def train(
-        self,
-        arrays: Tensors,
-        dtype: str,
-        optimizer: Mapping[str, Any],
-        frozen: Sequence[str] = (),
-        uncleared: Sequence[str] = (),
-        rng: np.random.Generator | None = None,
-    ) -> Iterator[tuple[float, dict[str, Tensor]]]:
-        """Endless steps on one batch: the loss before each update and the weights after it.
-
-        With `rng`, the loss is summed as a loop would. A half type means mixed precision: the
-        layers get rounded copies of float32 weights, and the loss and the update are in float32.
-        """
-        master = "float32" if dtype in HALF else dtype
-        given = {name: to_torch(in_dtype(array, master)).clone() for name, array in arrays.items()}
-
-        def held(tensor: Tensor) -> Tensor:
-            return tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
-
-        def through(layers: Sequence[Node], x: Tensor) -> Tensor:
-            return self.forward(layers, {n: held(t) for n, t in given.items()}, held(x), None)
-
-        params = {name.of: tensor for name, tensor in given.items() if name.kind == "param"}
-        moving = [param.requires_grad_() for name, param in params.items() if name not in frozen]
-        update = build_optimizer(moving, **optimizer)
-        x, layers = given[X], list(self.layers)
-        while frozen and set(parameter_shapes(layers[:1])) <= set(frozen):
-            x = through([layers.pop(0)], x)  # the same at every step
-        while True:
-            for name in params.keys() - set(uncleared):
-                params[name].grad = None
-            with plain_pytorch():
-                y = through(layers, x).to(getattr(torch, master))
-                with LoopRounding(rng) if rng else nullcontext():
-                    loss = self.loss_of(y, given[TARGETS])
-                loss.backward()
-            update.step()
-            yield loss.item(), params

@@ -16,8 +16,11 @@ Kind = Literal[
     "activation",  # the output of a layer
     "layer_grad",  # the gradient of a layer's input
     "layer_input",
-    "layer_dy",
+    "layer_dy",  # the gradient of a layer's output
+    "tie_break",  # a tiny shift of a layer's input
     "weights",  # a parameter after some steps of training
+    "m",  # and what Adam keeps for it then
+    "v",
     "changed",  # an input that should have stayed as it was
     "property",  # no tensor, but something that is measured, such as dropout's rate
 ]
@@ -36,29 +39,35 @@ SPELLING: dict[Kind, tuple[str, str]] = {
     "layer_grad": ("{}.grad.x", "backward, gradient of the input of {}"),
     "layer_input": ("{}.x", "input of {}"),
     "layer_dy": ("{}.dy", "gradient of the output of {}"),
+    "tie_break": ("{}", "{}"),
+    "weights": ("{}", "{}"),
+    "m": ("m.{}", "Adam's m of {}"),
+    "v": ("v.{}", "Adam's v of {}"),
     "changed": ("changed.{}", "writes into its input {}"),
     "property": ("{}", "{}"),
 }
+TAPS: tuple[Kind, ...] = ("layer_input", "activation", "layer_dy", "layer_grad")
+SNAPSHOTS: tuple[Kind, ...] = ("weights", "m", "v")  # their number is a step of training
 
 
 class Name(NamedTuple):
     kind: Kind
     of: str = ""  # an argument, a parameter, a layer, or the key of one of several outputs
-    number: int | None = None  # its place in a list; for weights, the step
+    number: int | None = None  # its place in a list, or its step
 
     @property
     def label(self) -> str:
         return self.of if self.number is None else f"{self.of}.{self.number}"
 
     def __str__(self) -> str:
-        if self.kind == "weights":
-            return f"step{self.number}.{self.of}"
+        if self.kind in SNAPSHOTS:
+            return f"step{self.number}.{SPELLING[self.kind][0].format(self.of)}"
         return SPELLING[self.kind][0].format(self.label).rstrip(".")
 
     @property
     def words(self) -> str:
-        if self.kind == "weights":
-            return f"{self.of} after step {self.number}"
+        if self.kind in SNAPSHOTS:
+            return f"{SPELLING[self.kind][1].format(self.of)} after step {self.number}"
         if self == OUTPUT:
             return "forward"
         return SPELLING[self.kind][1].format(self.label).rstrip()

@@ -1,10 +1,11 @@
 """The runs that show how far right code can land from the truth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
+from backcheck.oracle.blocks import BLOCK
 from backcheck.oracle.evaluate import (
     Computation,
     as_written,
@@ -20,18 +21,28 @@ from backcheck.oracle.precision import FUNCTION_ERROR, Precision, epsilon, is_fl
 
 MOVED = ("input", "param", "dy")  # an engine's own activations are taken as they are
 LOOP_RUNS, HALF_RUNS = 8, 16
+FEW_RUNS = (1, 4)  # of those eight, two that between them round in each way
 ROUND_BITS = 7  # a number with no more significant bits than this counts as round
 
 
 def noise_runs(
-    computation: Computation, arrays: Tensors, precision: Precision, rng: np.random.Generator
+    computation: Computation,
+    arrays: Tensors,
+    precision: Precision,
+    rng: np.random.Generator,
+    few: bool,
 ) -> Iterator[Tensors]:
-    runs = _in_half_precision if precision.half else _in_loops
-    return runs(computation, arrays, precision, rng)
+    if precision.half:
+        return _in_half_precision(computation, arrays, precision, rng)
+    return _in_loops(computation, arrays, precision, rng, FEW_RUNS if few else range(LOOP_RUNS))
 
 
 def _in_loops(
-    computation: Computation, arrays: Tensors, precision: Precision, rng: np.random.Generator
+    computation: Computation,
+    arrays: Tensors,
+    precision: Precision,
+    rng: np.random.Generator,
+    numbers: Iterable[int],
 ) -> Iterator[Tensors]:
     """One plain run, and then runs on nudged inputs that round as hand-written loops do."""
     plain = run(computation, arrays, as_written(precision.storage))
@@ -49,7 +60,7 @@ def _in_loops(
         arrays = {n: a.astype(precision.inner) if is_float(a) else a for n, a in arrays.items()}
     else:
         yield plain
-    for number in range(LOOP_RUNS):
+    for number in numbers:
         rounding = LoopRounding(
             rng,
             shuffled=number >= LOOP_RUNS // 2,
@@ -57,9 +68,11 @@ def _in_loops(
             function_sign={1: 1, 3: -1}.get(number, 0),
             tf32=("nearest", "towards zero")[number % 2] if precision.tf32 else None,
         )
-        moved = nudged(arrays, rng)
+        types = as_written(precision.inner)
+        given = tensors_for(computation, nudged(arrays, rng), types)
         with rounding:
-            result = run(computation, moved, as_written(precision.inner))
+            result = run_on(computation, given, types)
+        del given  # a large model's weights
         yield result
 
 
@@ -78,6 +91,9 @@ def nudged(arrays: Tensors, rng: np.random.Generator) -> Tensors:
     key = int(rng.integers(1 << 30)) * 2 + 1
 
     def nudge(array: np.ndarray) -> np.ndarray:
+        if array.size > BLOCK:
+            pieces = np.split(array.ravel(), range(BLOCK, array.size, BLOCK))
+            return np.concatenate([nudge(piece) for piece in pieces]).reshape(array.shape)
         bits = np.atleast_1d(array).view(f"i{array.itemsize}")
         mixed = (bits ^ (bits >> (4 * array.itemsize))) * bits.dtype.type(key)
         step = ((mixed >> 29) & 2) - 1

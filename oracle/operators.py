@@ -1,5 +1,6 @@
 """What PyTorch's operators do, as far as rounding and branches go."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -52,6 +53,7 @@ def name_of(func: Any) -> str:
     return str(func.overloadpacket.__name__)
 
 
+@functools.cache
 def takes_branches(func: Any) -> bool:
     return name_of(func) != "gelu" and BRANCHES.search(name_of(func)) is not None
 
@@ -99,11 +101,14 @@ class Trace(OperatorMode):
         super().__init__()
         self.operators: set[Any] = set()
         self.work = 0
+        self.branches = False
         self.special_indices: set[int] = set()  # that integer inputs are compared with
 
     def operator(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         self.operators.add(func)
+        # Comparing integers, as for a causal mask, is exact.
+        self.branches |= takes_branches(func) and any(map(has_floats, args))
         values = sum(t.numel() for t in tensors_in(result) if isinstance(t, Tensor))
         if func in PRODUCTS and values:  # a multiply-add costs far less than a new value
             left, right = (args[i].numel() for i in PRODUCTS[func][:2])
@@ -126,7 +131,3 @@ class Trace(OperatorMode):
     @property
     def names(self) -> set[str]:
         return set(map(name_of, self.operators))
-
-    @property
-    def branches(self) -> bool:
-        return any(map(takes_branches, self.operators))

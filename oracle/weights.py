@@ -1,11 +1,13 @@
 """Initial weights that expose bugs, and the layout of weights.bin."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from backcheck.oracle.architectures import Node, parameter_shapes, walk
+from backcheck.oracle.names import Shape
 
 # name: what it is, and what it is there to expose
 STYLES = {
@@ -62,17 +64,47 @@ def _file_order(layers: Sequence[Node]) -> Iterator[tuple[str, slice]]:
     yield from (("norm.weight", whole), ("norm.bias", whole), ("head.weight", whole))
 
 
-def to_weights_bin(layers: Sequence[Node], weights: Mapping[str, np.ndarray]) -> bytes:
-    pieces = (weights[name][rows] for name, rows in _file_order(layers) if name in weights)
-    return b"".join(piece.astype("<f4").tobytes() for piece in pieces)
+@dataclass(frozen=True)
+class FileLayout:
+    """Of a file of little-endian floats with no header, such as weights.bin."""
 
+    shapes: Mapping[str, Shape]
+    order: Sequence[tuple[str, slice]]  # a tensor, and which of its rows come next
 
-def from_weights_bin(layers: Sequence[Node], values: np.ndarray) -> dict[str, np.ndarray]:
-    weights = {name: np.empty(s, values.dtype) for name, s in parameter_shapes(layers).items()}
-    start = 0
-    for name, rows in _file_order(layers):
-        if name in weights:
-            piece = weights[name][rows]
+    @classmethod
+    def whole(cls, shapes: Mapping[str, Shape]) -> "FileLayout":
+        return cls(shapes, [(name, slice(None)) for name in shapes])
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    def only(self, names: Container[str]) -> "FileLayout":
+        shapes = {name: shape for name, shape in self.shapes.items() if name in names}
+        return FileLayout(shapes, [piece for piece in self.order if piece[0] in names])
+
+    def labelled(self) -> Iterator[tuple[str, Shape]]:
+        for name, rows in self.order:
+            if rows.stop is None:
+                yield name, self.shapes[name]
+            else:
+                shape = (rows.stop - rows.start, *self.shapes[name][1:])
+                yield f"{name}[{rows.start}:{rows.stop}]", shape
+
+    def to_bytes(self, tensors: Mapping[str, np.ndarray]) -> bytes:
+        pieces = (np.atleast_1d(tensors[name])[rows] for name, rows in self.order)
+        return b"".join(piece.astype("<f4").tobytes() for piece in pieces)
+
+    def split(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        tensors = {name: np.empty(shape, values.dtype) for name, shape in self.shapes.items()}
+        start = 0
+        for name, rows in self.order:
+            piece = np.atleast_1d(tensors[name])[rows]
             piece[...] = values[start : start + piece.size].reshape(piece.shape)
             start += piece.size
-    return weights
+        return tensors
+
+
+def decoder_layout(layers: Sequence[Node]) -> FileLayout:
+    shapes = parameter_shapes(layers)
+    return FileLayout(shapes, list(_file_order(layers))).only(shapes)

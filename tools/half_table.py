@@ -11,7 +11,7 @@ from half_kernels import FAMILIES, Family, Style
 from tabulate import tabulate
 from torch import Tensor
 
-from backcheck.conformance import runner
+from backcheck.conformance import selection
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.kernel import KernelEngine
@@ -34,7 +34,7 @@ class Cases:
         self.operation = user_operation("kernel", family.reference, family.example(dtype))
         first = Trial(self.operation, self.operation.cases[0], Settings(), seed)
         engine = KernelEngine(family.reference, self.operation)
-        self.trials = runner.trials_of(engine, first, engine.signatures()["kernel"])
+        self.trials = selection.trials_of(engine, first, engine.signatures()["kernel"])
         self.problems: dict[tuple[str, bool], Problem] = {}
 
     def problem_of(self, trial: Trial, thorough: bool) -> Problem:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from backcheck.conformance.cases.changes import Change, Strides
 from backcheck.conformance.cases.draws import Draw, indices, normal
 from backcheck.oracle.architectures import Node
-from backcheck.oracle.lazy import evaluate
+from backcheck.oracle.lazy import evaluate, models
 from backcheck.oracle.names import Name, Shape, Tensors
 from backcheck.oracle.precision import in_dtype
 
@@ -37,7 +37,7 @@ class Batch:
     shape: Shape
     style: str = "pytorch"  # of its weights: see `oracle.weights.STYLES`
     data: Callable[[np.random.Generator, Shape], tuple[np.ndarray, np.ndarray]] | None = None
-    first_gradients: bool = False  # they are judged too, along with a curve
+    is_whole_run: bool = False  # of a trainer: beside the curve, its first gradients and last state
 
 
 @dataclass(frozen=True)
@@ -254,6 +254,10 @@ class Operation:
 
     def taps(self, arrays: Tensors, options: Mapping[str, Any]) -> dict[Name, Shape]:
         return {}
+
+    def model(self, options: Mapping[str, Any], taps: Iterable[Name]) -> models.Model:
+        """Of a user's module that is trained."""
+        raise NotImplementedError
 
     def gets_gradient(self, output: Name) -> bool:
         return self.form == "layer"

@@ -1,6 +1,6 @@
 """What a user has declared about an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ VARY = ("sizes", "layouts", "values")
 class Settings:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     by_operation: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    sequential: tuple[Case, ...] = ()  # the user's own model
+    own_cases: Mapping[str, Sequence[Case]] = field(default_factory=dict)  # of a built-in model
     references: tuple[Operation, ...] = ()  # the user's own operations
     trainer: Mapping[str, Any] = field(default_factory=dict)
     pytest: Mapping[str, Any] = field(default_factory=dict)

@@ -98,7 +98,13 @@ class Trial:
         usual = resolved(defaults | required)
         given = [n for n in usual if n in self.case.draws or self.options[n] != usual[n]]
         needed = dict.fromkeys([*required, *given, *self.case.needs])
-        return [] if self.case in self.settings.sequential else list(needed)
+        return [] if self.is_users_model else list(needed)
+
+    @property
+    def is_users_model(self) -> bool:
+        """Whether the user has described it, and so knows its options."""
+        is_module = self.operation.is_users and self.operation.form == "model"
+        return is_module or self.case in self.settings.own_cases.get(self.operation.name, ())
 
     @cached_property
     def layers(self) -> list[Node]:

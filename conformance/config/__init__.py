@@ -13,7 +13,9 @@ from backcheck.conformance.cases.conventions import CONVENTIONS, EVERYWHERE
 from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.config.models import keys_of, model_cases
 from backcheck.conformance.config.sequential import sequential_cases
+from backcheck.conformance.config.trainer import trainer_values
 from backcheck.conformance.config.values import (
     as_choice,
     as_like,
@@ -22,7 +24,6 @@ from backcheck.conformance.config.values import (
     typed_table,
 )
 from backcheck.conformance.engines.command import parse_command
-from backcheck.conformance.trainer.settings import CHOICES, DEFAULTS, checked
 
 NAME = "backcheck.toml"
 MAX_BYTES = 1 << 20
@@ -84,23 +85,27 @@ def _settings(document: dict[str, Any], folder: Path) -> Settings:
 
         references = load_references(folder / as_like("references", document.pop("references"), ""))
     operations = CATALOGUE | {operation.name: operation for operation in references}
-    trainer = checked(typed_table("trainer", document.pop("trainer", {}), DEFAULTS, CHOICES))
+    trainer = trainer_values(document.pop("trainer", {}), references)
     pytest = typed_table("pytest", document.pop("pytest", {}), PYTEST, {})
-    sequential = sequential_cases(document.pop("sequential")) if "sequential" in document else ()
+    own_cases = {}
+    if "sequential" in document:
+        own_cases["sequential"] = sequential_cases(document.pop("sequential"))
     conventions: dict[str, Any] = {}
     by_operation: dict[str, dict[str, Any]] = {}
     for key, value in document.items():
         name = next((own for own in operations if own.lower() == key), None)
         if name and isinstance(value, dict):
-            for own, choice in as_table(key, value).items():
-                require_known(
-                    f"{key}.", own, [*operations[name].all_conventions, *EVERYWHERE, *PROMISES]
-                )
+            table, sizes = as_table(key, value), {} if operations[name].is_users else keys_of(name)
+            if of_model := {own: table.pop(own) for own in list(table) if own in sizes}:
+                own_cases[name] = model_cases(name, of_model)
+            known = [*operations[name].all_conventions, *EVERYWHERE, *PROMISES, *sizes]
+            for own, choice in table.items():
+                require_known(f"{key}.", own, known)
                 by_operation.setdefault(name, {})[own] = _convention(own, choice)
         else:
             require_known("", key, [*CONVENTIONS, "references", "trainer", "sequential", "pytest"])
             conventions[key] = _convention(key, value)
-    return Settings(conventions, by_operation, sequential, references, trainer, pytest)
+    return Settings(conventions, by_operation, own_cases, references, trainer, pytest)
 
 
 def _convention(name: str, value: Any) -> Any:

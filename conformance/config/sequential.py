@@ -7,13 +7,12 @@ from backcheck.common.errors import InputError
 from backcheck.conformance.cases.conventions import LARGEST_EPS
 from backcheck.conformance.cases.records import REQUIRED, Batch, Case
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.catalogue.models import STEPS, TRAINING
+from backcheck.conformance.config import training
+from backcheck.conformance.config.models import MAX_PARAMETERS, own_cases
 from backcheck.conformance.config.values import as_choice, as_table, typed_table
-from backcheck.conformance.trainer.settings import CHOICES
 from backcheck.oracle.architectures import Node, parameter_shapes
 
-MAX_VALUES = 5_000_000  # in the input of a user's Sequential, and in its parameters
-LOSSES = [name for name, op in CATALOGUE.items() if op.form == "layer" and not op.output]
+MAX_VALUES = 5_000_000  # in the input, and in any one parameter
 LAYERS = [
     name
     for name, op in CATALOGUE.items()
@@ -26,18 +25,15 @@ def sequential_cases(value: Any) -> tuple[Case, ...]:
         "input": [],
         "layers": [],
         "loss": "cross_entropy",
-        "steps": STEPS,
-        **TRAINING,
-    }
-    table = defaults | typed_table("sequential", value, defaults, CHOICES | {"loss": LOSSES})
-    batch, steps = Batch(_shape("sequential.input", table.pop("input"))), table.pop("steps")
+    } | training.DEFAULTS
+    table = defaults | typed_table("sequential", value, training.KEYS | defaults, training.CHOICES)
+    batch = Batch(_shape("sequential.input", table.pop("input")))
     table["layers"] = _layers("", table["layers"])
     sizes = [math.prod(shape) for shape in parameter_shapes(table["layers"]).values()]
-    if not 0 < sum(sizes) <= MAX_VALUES or not 2 <= steps <= 1000:
-        raise InputError(f"sequential needs 1 to {MAX_VALUES:,} parameters, and 2 to 1,000 steps")
-    return Case("yours", {}, table, batch=batch), Case(
-        "yours-curve", {"steps": steps}, table, batch=batch
-    )
+    if not 0 < sum(sizes) <= MAX_PARAMETERS:
+        raise InputError(f"sequential needs 1 to {MAX_PARAMETERS:,} parameters")
+    training.check_training("sequential", table)
+    return own_cases(table, batch)
 
 
 def _layers(prefix: str, tables: Any) -> list[Node]:

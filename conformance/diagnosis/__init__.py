@@ -40,7 +40,7 @@ def diagnose(
 
 
 def _explained(lab: Lab, signature: Signature, suspected: dict[str, Any]) -> list[Failure]:
-    is_model = bool(lab.observations[0].trial.layers)
+    is_model = lab.trial.operation.form == "model"
     failures, lab = conventions.declared_away(
         lab, conventions.candidates(lab, signature, suspected)
     )

@@ -10,7 +10,7 @@ from backcheck.conformance.diagnosis.lab import Lab
 from backcheck.conformance.engines.base import EngineError, Unsupported
 from backcheck.conformance.forms import form_of
 from backcheck.conformance.judge.examine import Observation
-from backcheck.oracle.budget import rms
+from backcheck.oracle.blocks import rms
 from backcheck.oracle.names import DY, OUTPUT, Name
 
 STEPS = (1e-2, 2e-3)  # relative; a slope counts only where both give the same

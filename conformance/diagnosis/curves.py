@@ -37,7 +37,9 @@ class Stretch:
     steps: int = 0
 
     def predicted(self, only: Any) -> Predictions:
-        return whole_models.predict(self.observation.trial, self.name, self.steps, only)
+        return whole_models.predict(
+            self.observation.trial, self.observation.pytorch_inputs, self.name, self.steps, only
+        )
 
     def is_given_by(self, predicted: Tensors) -> bool:
         own, trial = self.observation, self.observation.trial
@@ -202,11 +204,11 @@ def _where(observation: Observation) -> str | None:
         for name in last
         if np.array_equal(observation.got[name], inputs[Name("param", name.of)])
     ]
-    words = (
-        f"the loss is right for {off.argmax()} step(s), and then wrong"
-        if off.any()
-        else "the weights; every loss is right"
-    )
+    is_state = observation.finding.wrong[0].name.kind != "weights"
+    words = "Adam's state" if is_state else "the weights"
+    words += "; every loss is right"
+    if off.any():
+        words = f"the loss is right for {off.argmax()} step(s), and then wrong"
     return (
         words
         + "; the first gradients are right" * bool(gradients)

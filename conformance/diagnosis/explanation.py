@@ -10,7 +10,7 @@ from backcheck.conformance.diagnosis import (
     changes,
     consistency,
     half,
-    layers,
+    modules,
     when,
     where,
     witnesses,
@@ -68,8 +68,8 @@ def explained(lab: Lab, group: list[Observation], symptom: Symptom) -> Bug:
     name, kind = start.finding.wrong[0].name, kind_of(start)
     if name not in start.problem.expected or start.trial.operation.form == "dropout":
         return Bug(failure_of(group, start), symptom)
-    if start.layers or start.problem.taps:
-        return Bug(layers.of_module(lab, group), symptom)
+    if any(own.problem.taps for own in group):
+        return Bug(modules.of_module(group), symptom)
 
     smallest = lab.with_full_budgets(shrunk(lab, start, symptom))
     smallest = smallest if shows(smallest, symptom) else lab.with_full_budgets(start)
@@ -81,7 +81,8 @@ def explained(lab: Lab, group: list[Observation], symptom: Symptom) -> Bug:
     )
     words_of_cause = cause.words if cause else None
     failure = failure_of(group, smallest, cause=words_of_cause, unexplained=unexplained)
-    bug = Bug(_with_where(lab, failure, group, name, symptom), symptom, cause)
+    failure = modules.with_layer(lab, _with_where(lab, failure, group, name, symptom), smallest)
+    bug = Bug(failure, symptom, cause)
     if kind == Kind.EXTREME:
         return replace(bug, failure=_with_breaking_point(lab, bug.failure, group, symptom))
     if kind == Kind.PLAIN and (note := consistency.backward_against_forward(lab, group, name)):

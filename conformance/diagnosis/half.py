@@ -17,7 +17,8 @@ from backcheck.conformance.forms.layouts import laid_out
 from backcheck.conformance.judge.examine import Observation, examine
 from backcheck.conformance.judge.measure import measure, reproduces
 from backcheck.conformance.judge.truncation import is_truncated
-from backcheck.oracle.budget import finite, rms
+from backcheck.oracle.blocks import rms
+from backcheck.oracle.budget import finite
 from backcheck.oracle.lazy import half_mistakes
 from backcheck.oracle.names import Name, Tensors
 from backcheck.oracle.precision import HALF, epsilon, limits

@@ -1,10 +1,6 @@
 """Finds each layer of a model that is wrong by itself, and none that only inherits an error."""
 
-from collections.abc import Sequence
-
-from backcheck.conformance.diagnosis.lab import Lab, failure_of
 from backcheck.conformance.judge.examine import Observation
-from backcheck.conformance.judge.results import Culprit, Failure
 from backcheck.oracle.names import OUTPUT, Name
 
 GRAD_X = Name("grad", "x")
@@ -57,24 +53,3 @@ def first_wrong_gradient(observation: Observation) -> str | None:
         return None
     count = f"{len(wrong)} of {len(gradients)} gradients are wrong"
     return f"{count}; going backward, the first is that of {wrong[0]}"
-
-
-def of_module(lab: Lab, group: Sequence[Observation]) -> Failure:
-    """A user's module has no known mistakes, so its layers get a place and no cause."""
-    shown = next((own for own in group if own.layers), group[0])
-    names, doubt = wrong_layers(shown)
-    named = [name for name in names if name.of and layer_of(name)[0]]
-    if not named:
-        outside = (
-            "in the module's own forward, outside its submodules" if names and not doubt else None
-        )
-        return failure_of(group, shown, where=outside or first_wrong_gradient(shown))
-    culprits = [Culprit(layer_of(name)[0], "", layer_of(name)[1], None) for name in named]
-    where = f"layer {culprits[0].layer} ({named[0].words})"
-    return failure_of(
-        group,
-        shown,
-        where=where,
-        culprits={shown.finding.id: culprits},
-        notes=[doubt] if doubt else [],
-    )

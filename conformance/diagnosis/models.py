@@ -1,4 +1,4 @@
-"""Explains a model that is made of the catalogue's operations: by its layers, or as a whole."""
+"""Explains a model: by its layers, or as a whole."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from backcheck.common.audit_numbers import audit_item
 from backcheck.conformance.catalogue import CATALOGUE
-from backcheck.conformance.diagnosis import conventions, curves, hypotheses
+from backcheck.conformance.diagnosis import conventions, curves, hypotheses, modules
 from backcheck.conformance.diagnosis.causes import cause_of
 from backcheck.conformance.diagnosis.evidence import Evidence, Given, sizes_of
 from backcheck.conformance.diagnosis.lab import Lab, failure_of
@@ -22,6 +22,8 @@ from backcheck.oracle.names import DY, OUTPUT, Name, Tensors
 
 
 def explain(lab: Lab) -> list[Failure]:
+    if not lab.trial.layers:
+        return _of_module(lab)
     located = {own.finding.id: _culprits(own) for own in lab.failing if own.layers}
     forward = [
         c.op for own in located.values() for c in own if c.tensor == OUTPUT and c.op in CATALOGUE
@@ -56,6 +58,14 @@ def explain(lab: Lab) -> list[Failure]:
     return failures + curves.explain(
         lab, [own for own in lab.failing if not located.get(own.finding.id)], failures
     )
+
+
+def _of_module(lab: Lab) -> list[Failure]:
+    """Where one step is wrong, the curve is too, and has nothing to add."""
+    steps = [own for own in lab.failing if not own.trial.case.steps]
+    if not steps:
+        return curves.explain(lab, lab.failing, [])
+    return [modules.of_module([*steps, *(own for own in lab.failing if own.trial.case.steps)])]
 
 
 def _culprits(observation: Observation) -> list[Culprit]:

@@ -12,7 +12,8 @@ import numpy as np
 from backcheck.conformance.cases.changes import Change
 from backcheck.conformance.diagnosis.lab import Lab
 from backcheck.conformance.judge.examine import Observation
-from backcheck.oracle.budget import error_of, finite, rms
+from backcheck.oracle.blocks import rms
+from backcheck.oracle.budget import error_of, finite
 
 SMALL_MOVE, LARGE_MOVE = 0.03, 0.3  # the error of an approximate exp takes the larger to change
 SAME_ERROR = 0.45  # a correlation from which the error is the formula's

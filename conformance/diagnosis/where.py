@@ -7,7 +7,7 @@ import numpy as np
 from backcheck.conformance.cases.changes import Change
 from backcheck.conformance.diagnosis.lab import Lab, Symptom, shows
 from backcheck.conformance.judge.examine import Observation
-from backcheck.conformance.judge.measure import errors_and_shares
+from backcheck.conformance.judge.measure import shares_of
 from backcheck.conformance.judge.results import Picture
 from backcheck.oracle.names import Name
 
@@ -36,7 +36,7 @@ def typical_case(lab: Lab, failing: Sequence[Observation], name: Name) -> Observ
 
 def _shares(observation: Observation, name: Name) -> np.ndarray:
     """Each element's error over its budget."""
-    return errors_and_shares(observation.got[name], observation.problem.expected[name])[1]
+    return shares_of(observation.got[name], observation.problem.expected[name])
 
 
 def where(lab: Lab, observation: Observation, name: Name) -> str | None:

@@ -14,10 +14,14 @@ from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis.conventions import NEVER_TRIED
 from backcheck.conformance.diagnosis.hypotheses import Predictions, collected
-from backcheck.conformance.forms import problem_of
 from backcheck.conformance.forms.curve import run_curve
-from backcheck.conformance.forms.network import TARGETS, network_of, operations_in, training_of
-from backcheck.oracle.architectures import parameter_shapes
+from backcheck.conformance.forms.network import (
+    TARGETS,
+    model_of,
+    network_of,
+    operations_in,
+    training_of,
+)
 from backcheck.oracle.lazy import expect, mistakes, models
 from backcheck.oracle.names import Name, Tensors
 
@@ -34,16 +38,17 @@ class Guess(NamedTuple):
 
 
 @cached
-def predict(trial: Trial, name: Name, steps: int, only: Sequence[Guess] | None) -> Predictions:
+def predict(
+    trial: Trial, inputs: Tensors, name: Name, steps: int, only: Sequence[Guess] | None
+) -> Predictions:
     """A tensor of the first step or, with `steps`, the first losses."""
-    inputs = problem_of(trial, True).inputs
 
-    def attempt(network: models.Network, changes: dict[str, Any]) -> Tensors:
+    def attempt(network: models.Model, changes: dict[str, Any]) -> Tensors:
         if steps:
             return run_curve(network, inputs, "float64", steps, **(training_of(trial) | changes))
         return expect.truth_of(network.computation(inputs), inputs, trial.precision)
 
-    guesses = _guesses(trial, inputs[TARGETS].size)
+    guesses = _guesses(trial, inputs)
     return collected(
         ((guess, functools.partial(attempt, own, new)) for guess, own, new in guesses), [name], only
     )
@@ -53,21 +58,28 @@ def _roles(names: Sequence[str]) -> dict[str, list[str]]:
     """Names that differ only in the number of their block."""
     roles: dict[str, list[str]] = {}
     for name in names:
-        roles.setdefault(re.sub(r"^blocks\.\d+\.", "", name), []).append(name)
+        roles.setdefault(re.sub(r"^(?:[A-Za-z_]\w*\.)+\d+\.", "", name), []).append(name)
     return roles
 
 
-def _guesses(trial: Trial, targets: int) -> Iterator[tuple[Guess, models.Network, dict[str, Any]]]:
+def _guesses(trial: Trial, inputs: Tensors) -> Iterator[tuple[Guess, models.Model, dict[str, Any]]]:
     """Each with its model, and what changes in its training."""
     ops = operations_in(trial)
     for name in dict.fromkeys(name for op in ops for name in CATALOGUE[op].conventions):
         for choice in CONVENTIONS[name].choices if name not in NEVER_TRIED else ():
             if choice != trial.convention(name):
                 other = trial.declaring({name: choice})
-                yield Guess(convention=((name, choice),)), network_of(other), training_of(other)
+                yield Guess(convention=((name, choice),)), model_of(other), training_of(other)
 
+    yield from ((guess, wrong, {}) for guess, wrong in _wrong_layers(trial))
+    yield from _wrong_training(trial, inputs)
+
+
+def _wrong_layers(trial: Trial) -> Iterator[tuple[Guess, models.Model]]:
+    if not trial.layers:  # a user's module has no known mistakes
+        return
     right = network_of(trial)
-    for op in dict.fromkeys([*trial.layer_operations.values(), *ops]):
+    for op in dict.fromkeys([*trial.layer_operations.values(), *operations_in(trial)]):
         names = [layer for layer, own in trial.layer_operations.items() if own == op]
         for site, layers in ({op: [op]} | (_roles(names) if op in WRITTEN_OUT else {})).items():
             for mistake in mistakes.singly(mistakes.MISTAKES.get(op, [])):
@@ -75,10 +87,14 @@ def _guesses(trial: Trial, targets: int) -> Iterator[tuple[Guess, models.Network
                 yield (
                     Guess(mistake.cause, site),
                     replace(right, replaced=dict.fromkeys(layers, wrong)),
-                    {},
                 )
 
-    everything = list(parameter_shapes(trial.layers))
+
+def _wrong_training(
+    trial: Trial, inputs: Tensors
+) -> Iterator[tuple[Guess, models.Model, dict[str, Any]]]:
+    right, targets = model_of(trial), inputs[TARGETS].size
+    everything = [name.of for name in right.learning(list(inputs))]
     for role, names in _roles(everything).items():
         yield (
             Guess(f"{role} never moves: its gradient is zero, or its update is missing"),

@@ -127,12 +127,19 @@ class Run:
     def given(self, kind: str) -> dict[str, Any]:
         """The arrays of one kind by name, with the numbered ones gathered into lists."""
         found: dict[str, Any] = {}
-        for (own, name, number), array in self.arrays.items():
-            if own == kind and number is None:
-                found[name] = array
-            elif own == kind:
-                found.setdefault(name, []).append(array)
+        for key in self.arrays:
+            if key[0] == kind and key[2] is None:
+                found[key[1]] = self.handed(key)
+            elif key[0] == kind:
+                found.setdefault(key[1], []).append(self.handed(key))
         return found
+
+    def handed(self, name: Any) -> Any:
+        """As the engine gets it."""
+        return self.arrays[name]
+
+    def as_numpy(self, value: Any) -> Any:
+        return value
 
     def invoke(self, function: Any, **arguments: Any) -> Any:
         declared = signature(function)
@@ -146,7 +153,7 @@ class Run:
             for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                 self.record(f"{name}.{key}", item, several)
         elif value is not None:
-            self.tensors[name] = as_array(name, value)
+            self.tensors[name] = as_array(name, self.as_numpy(value))
 
     def record_output(self, output: Any) -> None:
         single = self.shapes.get(("output", "", None))
@@ -194,7 +201,9 @@ class Run:
         return None
 
     def gradients(self, output: Any, backward: Any) -> Mapping[str, Any]:
-        kinds = [kind for kind in ("earlier_dy", "dy") if self.given(kind)]
+        kinds = [
+            kind for kind in ("earlier_dy", "dy") if any(key[0] == kind for key in self.arrays)
+        ]
         self.forward_only = backward is None or self.call["skip_backward"]
         grads: Mapping[str, Any] = {}
         self.in_backward = True
@@ -266,10 +275,11 @@ class Run:
             batch["tap"] = (lambda name, value: value) if steps else self.tap
         for t in range(1, max(steps, 1) + 1):
             result = as_dict("step", step(**batch))
-            loss = as_array("loss", result.get("loss"))
+            loss = as_array("loss", self.as_numpy(result.get("loss")))
             losses.append(loss.reshape(()) if loss.size == 1 else loss)
-            if not steps or is_snapshot(t, steps):
-                key, prefix = ("params", f"step{t}.") if steps else ("grads", "grad.")
+            snapshot = {"params": f"step{t}.", "m": f"step{t}.m.", "v": f"step{t}.v."}
+            wanted = (snapshot if is_snapshot(t, steps) else {}) if steps else {"grads": "grad."}
+            for key, prefix in wanted.items():
                 for name, value in as_dict(key, result.get(key, {})).items():
                     self.record(prefix + name, value)
             if (

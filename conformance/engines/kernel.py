@@ -1,6 +1,7 @@
 """The kernel that is given to `backcheck.check`, on torch tensors, JAX arrays or NumPy arrays."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,14 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from backcheck.conformance.cases.changes import LAYOUTS
+from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.engines import driver
 from backcheck.conformance.engines.base import PLAIN_CALL, Call, Reply, Signature
 from backcheck.conformance.engines.in_process import InProcessEngine
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.operation import UserOperation
 from backcheck.oracle.evaluate import arguments_in, named_outputs, to_numpy, to_torch, uncompiled
+from backcheck.oracle.models import TARGETS
 from backcheck.oracle.names import Name
 from backcheck.oracle.operators import OperatorMode, name_of
+from backcheck.oracle.optimizers import build_optimizer
 from backcheck.oracle.taps import Taps
 
 HARNESS = True  # marks this file's frames for `driver.describe`
@@ -58,9 +62,6 @@ def example_of(operation: UserOperation, call: Call) -> tuple[Any, ...]:
 class NumpyRun(driver.Run):
     operation: UserOperation
 
-    def handed(self, name: Name) -> Any:
-        return self.arrays[name]
-
     def positional(self, given: Mapping[Name, Any]) -> tuple[Any, ...]:
         return self.operation.arguments.positional({**self.call["options"], **arguments_in(given)})
 
@@ -95,17 +96,14 @@ class InterleavedRun(NumpyRun):
         if other and pending:
             other.gradients(*pending)
         for name, grad in grads.items():
-            self.record(name, self.as_numpy(grad))
+            self.record(name, grad)
         self.note_changes()
 
     function = layer
 
-    def as_numpy(self, value: Any) -> Any:
-        return value
-
     def record_outputs(self, outputs: Mapping[Name, Any]) -> None:
         for name, value in outputs.items():
-            self.record(str(name), self.as_numpy(value))
+            self.record(str(name), value)
 
     def upstream(self, output: Any, kind: str, key: str = "") -> Any:
         """For each output of the right shape."""
@@ -181,15 +179,11 @@ class TorchRun(InterleavedRun):
             given[name] = leaf if name.kind == "param" else Handed.apply(leaf, [given[name]])
         taps = Taps({})
         if isinstance(function, nn.Module):
-            layers = [name[1] for name in self.shapes if name[0] == "activation"]
-            with modules.tapped(function, layers, taps):
-                result = torch.func.functional_call(
-                    function, self._weights(own, given), self.positional(given), tie_weights=False
-                )
+            result = self._result_of_module(function, given, taps)
         else:
             result = function(*self.positional(given))
         outputs = named_outputs(result)
-        self.record_outputs(taps.activations())
+        self.record_outputs(taps.forward)
         self.device = next((tensor.device for tensor in outputs.values()), None)
 
         def backward(upstream: dict[Name, Tensor]) -> dict[str, Tensor | None]:
@@ -205,6 +199,42 @@ class TorchRun(InterleavedRun):
 
         return outputs, backward
 
+    def model(self, function: Any) -> None:
+        is_module = isinstance(function, nn.Module)
+        super().model(functools.partial(self._training, function) if is_module else function)
+
+    def _training(self, module: nn.Module, **options: Any) -> Callable[..., dict[str, Any]]:
+        """A module brings no optimizer, so PyTorch's trains it."""
+        model = self.operation.model(options, ())
+        device = next(module.parameters()).device
+        params = {Name("param", n): t.to(device) for n, t in options.pop("params").items()}
+        leaves = {name: params[name].requires_grad_() for name in model.learning(list(params))}
+        known = CATALOGUE[options["optimizer"]].options
+        settings = {name: value for name, value in options.items() if name in known}
+        optimizer = build_optimizer([*leaves.values()], options["optimizer"], **settings)
+
+        def step(**_: Any) -> dict[str, Any]:
+            given, taps = {n: self.handed(n) for n in self.arrays if n.kind == "input"}, Taps({})
+            storage = getattr(torch, self.call["dtype"])
+            held = {n: t.to(storage) if n in leaves else t for n, t in params.items()}
+            optimizer.zero_grad()
+            loss = model.loss_of(self._result_of_module(module, given | held, taps), given[TARGETS])
+            loss.backward()
+            self.record_outputs(taps.forward | taps.backward)
+            grads = {name.of: leaf.grad for name, leaf in leaves.items()}
+            if self.call["steps"]:
+                optimizer.step()
+            return {"loss": loss, "grads": grads, "params": {n.of: t for n, t in leaves.items()}}
+
+        return step
+
+    def _result_of_module(self, module: nn.Module, given: Mapping[Name, Tensor], taps: Taps) -> Any:
+        layers = [name[1] for name in self.shapes if name[0] == "activation"]
+        weights = self._weights(modules.weights_of(module), given)
+        arguments = self.operation.arguments_of_reference(self.positional(given))
+        with modules.tapped(module, layers, taps):
+            return torch.func.functional_call(module, weights, arguments, tie_weights=False)
+
     def _weights(
         self, own: Mapping[str, Tensor], given: Mapping[Name, Tensor]
     ) -> dict[str, Tensor]:
@@ -219,7 +249,7 @@ class TorchRun(InterleavedRun):
         }
 
     def as_numpy(self, value: Any) -> Any:
-        return None if value is None else to_numpy(value.to_dense())
+        return to_numpy(value.to_dense()) if isinstance(value, Tensor) else value
 
     def note_changes(self, may_change: str = "") -> None:
         for name, storage in self.storages.items():

@@ -11,7 +11,7 @@ import numpy as np
 from backcheck.common.errors import InputError
 from backcheck.common.text_files import read_text
 from backcheck.conformance.engines.base import Call, EngineError, Reply, Signature, Unsupported
-from backcheck.oracle.names import Name
+from backcheck.oracle.names import SNAPSHOTS, Name
 from backcheck.oracle.precision import dtype_named, is_float
 
 VERSION = "backcheck 1"
@@ -50,7 +50,7 @@ def _request_lines(call: Call, folder: Path) -> Iterator[str]:
 
 def _output_dtype(call: Call, name: Name) -> str:
     """Training in mixed precision keeps its weights, and so their gradients, in float32."""
-    weights = call.arrays.get(Name("param", name.of)) if name.kind in ("grad", "weights") else None
+    weights = call.arrays.get(Name("param", name.of)) if name.kind in ("grad", *SNAPSHOTS) else None
     return call.dtype if weights is None else weights.dtype.name
 
 

@@ -17,10 +17,11 @@ from backcheck.conformance.engines.base import Call, Reply
 from backcheck.conformance.forms.layouts import axis_order, expected_in, laid_out
 from backcheck.conformance.judge.measure import Measure, judge, reproduces
 from backcheck.oracle.budget import Expected
-from backcheck.oracle.names import Name, Shape, Tensors
+from backcheck.oracle.names import TAPS, Name, Shape, Tensors
 from backcheck.oracle.precision import in_dtype
 
 ATTEMPTS = 40  # draws of a case, until one can tell right from wrong
+FOR_CHANGES = 1000  # a random stream of their own, so that a change leaves dy as it was
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,10 @@ def first_sound(
         if problem.flaw is None or attempts == 1:
             return problem
     return replace(problem, flaw=f"in each of {attempts} draws, {problem.flaw}")
+
+
+def reported_or_no_tap(reported: Tensors) -> Callable[[Name], bool]:
+    return lambda name: name.kind not in TAPS or name in reported
 
 
 def bluntness(trial: Trial, expected: Mapping[Name, Expected], finest: float = 0.5) -> str | None:

@@ -15,20 +15,22 @@ from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import PLAIN_CALL, Call, Reply
 from backcheck.conformance.forms.base import (
     ATTEMPTS,
+    FOR_CHANGES,
     Form,
     Judgement,
     Problem,
     bluntness,
     first_sound,
+    reported_or_no_tap,
 )
 from backcheck.conformance.judge.measure import Measure, reproduces
-from backcheck.oracle.budget import Expected, finite, rms
+from backcheck.oracle.blocks import rms
+from backcheck.oracle.budget import Expected, finite
 from backcheck.oracle.lazy import evaluate, expect, operators
 from backcheck.oracle.names import DY, Name, Tensors, of_kind
 from backcheck.oracle.precision import HALF, epsilon, in_dtype, is_float, largest, limits
 
 EARLIER_DY = Name("earlier_dy")
-FOR_CHANGES = 1000  # a random stream of their own, so that a change leaves dy as it was
 NEGLIGIBLE = 1e-4  # beside its size in the example: the noise of a tensor whose truth vanishes
 
 
@@ -213,7 +215,10 @@ class CallForm(Form):
 
     def following(self, trial: Trial, problem: Problem, taps: Tensors) -> dict[Name, Expected]:
         tapped = trial.operation.tapped(problem.inputs, problem.options)
-        return expect.expect(tapped, problem.inputs | taps, trial.precision, trial.generator())
+        arrays, rng = problem.inputs | taps, trial.generator()
+        return expect.expect(
+            tapped, arrays, trial.precision, rng, is_judged=reported_or_no_tap(taps)
+        )
 
     def work(self, trial: Trial) -> tuple[int, int]:
         problem = self.inputs(trial, trial.generator())

@@ -6,7 +6,7 @@ far the oracle's own runs stray when their first weights are moved by a few roun
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -18,10 +18,11 @@ from backcheck.conformance.engines.base import Call, Reply
 from backcheck.conformance.engines.driver import is_snapshot
 from backcheck.conformance.forms.base import ATTEMPTS, Problem
 from backcheck.conformance.forms.model import ModelForm, is_at_a_kink, one_step
-from backcheck.conformance.forms.network import draw_model, network_of, training_of
-from backcheck.oracle.budget import SAFETY, TINY, Expected, within_noise
+from backcheck.conformance.forms.network import draw_model, model_of, training_of
+from backcheck.oracle.blocks import rms
+from backcheck.oracle.budget import SAFETY, TINY, Expected, Noise
 from backcheck.oracle.lazy import expect, models, operators
-from backcheck.oracle.names import LOSS, Name, Tensors, of_kind
+from backcheck.oracle.names import LOSS, SNAPSHOTS, Name, Tensors
 from backcheck.oracle.precision import Precision, epsilon, in_dtype
 
 PAIRS = 3  # of perturbed runs
@@ -36,25 +37,28 @@ class CurveForm(ModelForm):
     optional_parts = {  # noqa: RUF012
         "first gradients": lambda name: name.kind == "grad",
         "weights along the curve": lambda name: name.kind == "weights",
+        "Adam's m and v": lambda name: name.kind in ("m", "v"),
     }
 
     def problem(self, trial: Trial, thorough: bool) -> Problem:
-        network, keywords, steps = network_of(trial), training_of(trial), trial.case.steps
+        model, keywords, steps = model_of(trial), training_of(trial), trial.case.steps
         rng, problem = _clearest_draw(trial)
-        truth = run_curve(network, problem.inputs, "float64", steps, **keywords)
-        precision = trial.precision
-        starts = list(_perturbed(problem.inputs, keywords, precision, rng))
-        dtype = precision.half or precision.storage
-        runs = [run_curve(network, moved, dtype, steps, rng=rng, **own) for moved, own in starts]
-        expected = {LOSS: _loss_budget(trial, truth[LOSS], [run[LOSS] for run in runs])}
-        expected |= problem.expected
-        for name, weights in of_kind(truth, "weights").items():
-            ends = [run[name] for run in runs]
-            if precision.half:  # the move of a run's first weights could hide the whole update
+        precision, kept = trial.precision, _snapshot_steps(trial)
+        truth = run_curve(model, problem.inputs, "float64", steps, kept, **keywords)
+        losses, runs = truth.pop(LOSS), []
+        noise = {name: _noise_of(name, own, keywords, precision) for name, own in truth.items()}
+        for start, own in _perturbed(trial, problem.inputs, keywords, rng):
+            run = run_curve(
+                model, start, precision.half or precision.storage, steps, kept, rng=rng, **own
+            )
+            runs.append(run.pop(LOSS))
+            for name, end in run.items():
                 param = Name("param", name.of)
-                moves = (start[param] - problem.inputs[param] for start, _ in starts)
-                ends = [end - move for end, move in zip(ends, moves, strict=True)]
-            expected[name] = _weights_budget(weights, ends, precision)
+                # In half precision, the move of a run's first weights could hide the whole update.
+                is_moved = precision.half and name.kind == "weights"
+                noise[name].add(end - (start[param] - problem.inputs[param]) if is_moved else end)
+        expected = {LOSS: _loss_budget(trial, losses, runs)} | problem.expected
+        expected |= _state_budgets(noise, precision)
         expected = {name: replace(own, optional=name != LOSS) for name, own in expected.items()}
         return replace(problem, expected=expected, flaw=_flaw(expected[LOSS]))
 
@@ -66,22 +70,36 @@ class CurveForm(ModelForm):
 
 
 def run_curve(
-    network: models.Network, arrays: Tensors, dtype: str, steps: int, **keywords: Any
+    model: models.Model,
+    arrays: Tensors,
+    dtype: str,
+    steps: int,
+    kept: Container[int] = (),
+    **keywords: Any,
 ) -> Tensors:
+    """The losses, and the weights and the optimizer's state after the steps that are `kept`."""
     losses = []
     snapshots: Tensors = {}
-    training = islice(network.train(arrays, dtype, **keywords), steps)
-    for step, (loss, params) in enumerate(training, start=1):
+    training = islice(model.train(arrays, dtype, **keywords), steps)
+    for step, (loss, state) in enumerate(training, start=1):
         losses.append(loss)
-        if is_snapshot(step, steps):
-            snapshots |= {
-                Name("weights", n, step): p.numpy(force=True).copy() for n, p in params.items()
-            }
+        for name, tensor in state.items() if step in kept else ():
+            snapshots[name._replace(number=step)] = tensor.numpy(force=True).copy()
     return {LOSS: np.array(losses), **snapshots}
 
 
+def _is_whole_run(trial: Trial) -> bool:
+    return trial.case.batch is not None and trial.case.batch.is_whole_run
+
+
+def _snapshot_steps(trial: Trial) -> list[int]:
+    steps = trial.case.steps
+    every = [step for step in range(1, steps + 1) if is_snapshot(step, steps)]
+    return every[-1:] if _is_whole_run(trial) else every
+
+
 def _first_gradients(trial: Trial, problem: Problem) -> dict[Name, Expected]:
-    if not (trial.case.batch and trial.case.batch.first_gradients):
+    if not _is_whole_run(trial):
         return {}
     held = {name: in_dtype(a, trial.precision.storage) for name, a in problem.inputs.items()}
     first = one_step(trial, held, trial.generator())
@@ -105,8 +123,11 @@ def _draws_by_clearness(trial: Trial) -> Iterator[tuple[np.random.Generator, Pro
     """A large batch is never clear for long. Its perturbed runs show what a branch costs."""
     rng, steps = trial.generator(), trial.case.steps
     problem = draw_model(trial, rng)
+    if not trial.layers:  # a module has only its own weights
+        yield rng, problem
+        return
     with operators.Trace() as trace:
-        computation = network_of(trial).computation(problem.inputs)
+        computation = model_of(trial).computation(problem.inputs)
         expect.truth_of(computation, problem.inputs, trial.precision)
     is_hopeless = trial.precision.half or trace.work * steps > SEARCH_WORK
     if training_of(trial)["frozen"] or not trace.branches or is_hopeless:
@@ -129,10 +150,10 @@ def _draws_by_clearness(trial: Trial) -> Iterator[tuple[np.random.Generator, Pro
 
 def _clear_steps(trial: Trial, arrays: Tensors, rng: np.random.Generator) -> int:
     """Until a branch changes, a run lies halfway between two that start on either side of it."""
-    eps, network = trial.precision.eps, network_of(trial)
-    starts = [arrays, *_opposite(arrays, KINK_MARGIN * eps, rng)]
+    eps, model = trial.precision.eps, model_of(trial)
+    starts = [arrays, *_opposite(trial, arrays, KINK_MARGIN * eps, rng)]
     runs = zip(
-        *(network.train(start, "float64", **training_of(trial)) for start in starts), strict=True
+        *(model.train(start, "float64", **training_of(trial)) for start in starts), strict=True
     )
     for step, ((middle, _), (one, _), (other, _)) in enumerate(islice(runs, trial.case.steps)):
         if not abs(one + other - 2 * middle) <= max(eps / 8, 1e-14) * abs(middle):
@@ -140,9 +161,13 @@ def _clear_steps(trial: Trial, arrays: Tensors, rng: np.random.Generator) -> int
     return trial.case.steps
 
 
-def _opposite(arrays: Tensors, share: float, rng: np.random.Generator) -> list[Tensors]:
+def _opposite(
+    trial: Trial, arrays: Tensors, share: float, rng: np.random.Generator
+) -> list[Tensors]:
     """Of a value that is near a kink, one of these two takes each branch."""
-    params = {name: array.astype(np.float64) for name, array in of_kind(arrays, "param").items()}
+    params = {
+        name: arrays[name].astype(np.float64) for name in model_of(trial).learning(list(arrays))
+    }
     moves = {
         name: rng.choice([-share, share], array.shape) * array for name, array in params.items()
     }
@@ -150,23 +175,41 @@ def _opposite(arrays: Tensors, share: float, rng: np.random.Generator) -> list[T
 
 
 def _perturbed(
-    arrays: Tensors, keywords: dict[str, Any], precision: Precision, rng: np.random.Generator
+    trial: Trial, arrays: Tensors, keywords: dict[str, Any], rng: np.random.Generator
 ) -> Iterator[tuple[Tensors, dict[str, Any]]]:
+    precision = trial.precision
     optimizer, eps = keywords["optimizer"], epsilon("float32") if precision.half else precision.eps
     share = HALF_PERTURBATION * precision.eps if precision.half else PERTURBATION * eps
     # Rounding β₂ moves each of Adam's steps by up to ε / (1 - β₂), all in the same direction.
     drift = eps / (1 - optimizer["beta2"]) / SAFETY if "beta2" in optimizer else 0
     for _ in range(PAIRS):
-        for sign, moved in zip((1, -1), _opposite(arrays, share, rng), strict=True):
+        for sign, moved in zip((1, -1), _opposite(trial, arrays, share, rng), strict=True):
             rate = optimizer["lr"] * (1 + sign * drift)
             yield moved, keywords | {"optimizer": optimizer | {"lr": rate}}
 
 
-def _weights_budget(weights: np.ndarray, runs: list[np.ndarray], precision: Precision) -> Expected:
-    if not precision.half:
-        return within_noise(weights, runs, precision)
-    in_float32 = Precision(budget_factor=precision.budget_factor * HALF_SAFETY / SAFETY)
-    return within_noise(weights, runs, in_float32)
+def _noise_of(
+    name: Name, truth: np.ndarray, keywords: dict[str, Any], precision: Precision
+) -> Noise:
+    if precision.half:
+        precision = Precision(budget_factor=precision.budget_factor * HALF_SAFETY / SAFETY)
+    noise = Noise(truth.astype(precision.storage), precision)  # its budget is far wider than that
+    if name.kind == "v":  # rounding β₂ moves all of it
+        noise.add(truth * (1 + precision.eps / (1 - keywords["optimizer"]["beta2"]) / SAFETY))
+    return noise
+
+
+def _state_budgets(noise: dict[Name, Noise], precision: Precision) -> dict[Name, Expected]:
+    """A gradient that is zero by its formula leaves only rounding in m and v, of any size."""
+    sizes = {name: rms(own.truth) for name, own in noise.items() if name.kind != "weights"}
+    largest = {
+        kind: max((s for n, s in sizes.items() if n.kind == kind), default=0) for kind in SNAPSHOTS
+    }
+    power = {"weights": 1, "m": 1, "v": 2}
+    return {
+        name: own.expected(largest[name.kind] * (SAFETY * precision.eps) ** power[name.kind])
+        for name, own in noise.items()
+    }
 
 
 def _loss_budget(trial: Trial, losses: np.ndarray, runs: list[np.ndarray]) -> Expected:

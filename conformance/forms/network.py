@@ -1,8 +1,8 @@
-"""A model of the catalogue, or a user's [sequential], as a list of layers with their references."""
+"""The oracle's side of a model: a list of the catalogue's layers, or a user's module."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,10 @@ from backcheck.common.errors import InputError
 from backcheck.conformance.cases.trial import Trial, resolved
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import MAX_ACTIVATIONS
-from backcheck.conformance.forms.base import Problem
+from backcheck.conformance.forms.base import FOR_CHANGES, Problem
 from backcheck.oracle.architectures import Node, parameter_shapes
 from backcheck.oracle.lazy import models
-from backcheck.oracle.names import Name
+from backcheck.oracle.names import Name, of_kind
 from backcheck.oracle.precision import HALF, in_dtype
 from backcheck.oracle.weights import draw_weights
 
@@ -42,7 +42,8 @@ def loss_of(trial: Trial) -> Node:
 
 
 def operations_in(trial: Trial) -> list[str]:
-    own = [*trial.layer_operations.values(), trial.options["loss"], trial.options["optimizer"]]
+    loss = [trial.options["loss"]] if trial.layers else []
+    own = [*trial.layer_operations.values(), *loss, trial.options["optimizer"]]
     return [op for op in dict.fromkeys(own) if op != "residual"]
 
 
@@ -51,12 +52,22 @@ def network_of(trial: Trial) -> models.Network:
     return models.Network(layers_of(trial), loss_of(trial), references)
 
 
+def model_of(trial: Trial, taps: Iterable[Name] = ()) -> models.Model:
+    """Every layer of a network is tapped, and of a module those that are named."""
+    return network_of(trial) if trial.layers else trial.operation.model(trial.options, taps)
+
+
+def optimizer_options(trial: Trial) -> dict[str, Any]:
+    """Those that the case sets."""
+    known = CATALOGUE[trial.options["optimizer"]].options
+    given = {**trial.case.options, **trial.options}
+    return {name: value for name, value in given.items() if name in known}
+
+
 def training_of(trial: Trial) -> dict[str, Any]:
-    """The keywords of `Network.train`."""
+    """The keywords of `Model.train`."""
     operation = CATALOGUE[trial.options["optimizer"]]
-    defaults = trial.defaults(operation)
-    given = {name: value for name, value in trial.case.options.items() if name in defaults}
-    optimizer = defaults | given | trial.formula(operation)
+    optimizer = trial.defaults(operation) | optimizer_options(trial) | trial.formula(operation)
     frozen = parameter_shapes(layers_of(trial)[:-1]) if trial.options.get("head_only") else {}
     return {
         "optimizer": optimizer | {"name": operation.name, "lr": trial.options["lr"]},
@@ -74,7 +85,15 @@ def described(layers: Sequence[Node]) -> list[dict[str, Any]]:
 
 
 def draw_model(trial: Trial, rng: np.random.Generator) -> Problem:
-    """`x`, `targets` and the parameters."""
+    """Its inputs, `targets` and the parameters."""
+    if not trial.layers:
+        arrays = trial.operation.draw(trial.case, rng, _master_dtype(trial)).arrays
+        if trial.case.change:
+            arrays = trial.case.change.applied(arrays, trial.generator(FOR_CHANGES))
+        inputs = {
+            n: in_dtype(a, trial.precision.storage) for n, a in of_kind(arrays, "input").items()
+        }
+        return Problem(arrays | inputs, {}, trial.options)
     batch, layers, targets = trial.case.batch, layers_of(trial), None
     assert batch is not None
     weights = draw_weights(layers, batch.style, rng)
@@ -92,11 +111,15 @@ def draw_model(trial: Trial, rng: np.random.Generator) -> Problem:
         binary = trial.options["loss"] == "bce_with_logits"
         targets = rng.integers(2, size=shape) * 1.0 if binary else rng.normal(size=shape)
     storage = trial.precision.storage
-    # Training in mixed precision starts from float32 weights, which its optimizer keeps.
-    master = "float32" if storage in HALF and trial.case.steps else storage
     arrays = {X: in_dtype(x, storage), TARGETS: in_dtype(targets, storage)}
-    arrays |= {name: in_dtype(array, master) for name, array in params.items()}
-    return Problem(arrays, {}, trial.options, classes=shape[-1])
+    arrays |= {name: in_dtype(array, _master_dtype(trial)) for name, array in params.items()}
+    return Problem(arrays, {}, trial.options | optimizer_options(trial), classes=shape[-1])
+
+
+def _master_dtype(trial: Trial) -> str:
+    """Training in mixed precision starts from float32 weights, which its optimizer keeps."""
+    storage = trial.precision.storage
+    return "float32" if storage in HALF and trial.case.steps else storage
 
 
 def _output_shape(trial: Trial, arrays: dict[Name, np.ndarray]) -> tuple[int, ...]:

@@ -52,7 +52,7 @@ def _why_nothing(observations: Sequence[Observation]) -> str:
     message = f"nothing of it was compared: {reasons[0]}. Its arguments are {', '.join(arguments)}"
     if reasons[0] == "takes no bias" and "biases" in operation.conventions:
         return f'{message}; if it has no bias under any name, declare biases = "absent"'
-    if "layers" in operation.options and not trial.settings.sequential:
+    if "layers" in operation.options and "sequential" not in trial.settings.own_cases:
         return f"{message}; or describe its model in a [sequential] table of backcheck.toml"
     return message
 

@@ -90,7 +90,7 @@ def examine(
     gradients = (own for name, own in problem.expected.items() if name.kind == "grad")
     is_unsure = any(own.blurred or own.labels is not None for own in gradients)
     if problem.taps and not quick and (seen.finding.bad or is_unsure):
-        seen = _layer_by_layer(engine, seen)
+        seen = layer_by_layer(engine, seen)
     return seen
 
 
@@ -217,7 +217,7 @@ def _excuse(trial: Trial, wrong: Sequence[Measure], reply: Reply) -> str | None:
     return None
 
 
-def _layer_by_layer(engine: Engine, seen: Observation) -> Observation:
+def layer_by_layer(engine: Engine, seen: Observation) -> Observation:
     """With an engine's own taps, no layer inherits an error and no ReLU is in doubt."""
     trial, form = seen.trial, form_of(seen.trial)
     shapes = {
@@ -235,9 +235,8 @@ def _layer_by_layer(engine: Engine, seen: Observation) -> Observation:
     }
     if not taps:
         return seen
-    expected = {
-        n: expected_in(e, form.layout(trial, n)) for n, e in _following(trial, taps).items()
-    }
+    following = _following(trial, Problem(seen.pytorch_inputs, {}, seen.problem.options), taps)
+    expected = {n: expected_in(e, form.layout(trial, n)) for n, e in following.items()}
     got = reply.named(expected)
     measures = judge(got, {name: own for name, own in expected.items() if name in got})
     seen = replace(seen, layers=Layers(expected, got, measures))
@@ -247,9 +246,8 @@ def _layer_by_layer(engine: Engine, seen: Observation) -> Observation:
         is_excused = not wrong and not seen.cause and not any(m.problem for m in seen.finding.wrong)
         replaces = is_excused and any(own.kind == "activation" for own in taps)
     else:  # taps that mean something else in the engine than in the reference prove nothing
-        replaces = all(
-            own.name in seen.problem.expected for own in wrong if own.name.kind == "activation"
-        )
+        forward = (own.name for own in wrong if own.name.kind in ("layer_input", "activation"))
+        replaces = all(name in seen.problem.expected for name in forward)
     if not replaces:
         return seen
     finding = replace(
@@ -262,5 +260,5 @@ def _layer_by_layer(engine: Engine, seen: Observation) -> Observation:
 
 
 @cached
-def _following(trial: Trial, taps: Tensors) -> dict[Name, Expected]:
-    return form_of(trial).following(trial, problem_of(trial, True), taps)
+def _following(trial: Trial, problem: Problem, taps: Tensors) -> dict[Name, Expected]:
+    return form_of(trial).following(trial, problem, taps)

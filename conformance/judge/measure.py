@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from backcheck.oracle.blocks import BLOCK, magnitude_of, rms
 from backcheck.oracle.budget import (
     ALONE,
     SAFETY,
     TINY,
     Expected,
+    error_blocks,
     error_of,
     finite,
     pooled,
-    rms,
     slope_of,
 )
 from backcheck.oracle.names import Name, Tensors
@@ -52,16 +53,15 @@ def measure(name: Name, got: np.ndarray | None, expected: Expected) -> Measure:
         return Measure(name, math.inf, "it is missing")
     if got.shape != truth.shape:
         return Measure(name, math.inf, f"its shape is {list(got.shape)}, not {list(truth.shape)}")
-    error, shares = errors_and_shares(got, expected)
-    worst = int(shares.argmax())
-    share, slope = float(shares.flat[worst]), 0.0
+    worst, share, typical = _worst_and_typical(got, expected)
+    slope = 0.0
     if math.isfinite(share):
-        share = max(share, rms(error / expected.scale) / expected.rms_budget)
+        share = max(share, typical / expected.rms_budget)
         if math.isfinite(expected.slope_budget):
-            slope = slope_of(error, truth, expected.scale)
+            slope = slope_of(pooled(error_of(got, truth), expected.labels), truth, expected.scale)
             share = max(share, abs(slope) / expected.slope_budget)
     if expected.is_by_step and share > 1:  # the first step that breaks its bound says most
-        worst = int((shares > 1).argmax())
+        worst = int((shares_of(got, expected) > 1).argmax())
     index = tuple(int(i) for i in np.unravel_index(worst, truth.shape))
     if expected.labels is not None and expected.labels[index] > ALONE:
         tied = expected.labels == expected.labels[index]
@@ -71,16 +71,33 @@ def measure(name: Name, got: np.ndarray | None, expected: Expected) -> Measure:
     return Measure(name, share, None, index, float(got[index]), float(truth[index]), drift=drift)
 
 
-def errors_and_shares(got: np.ndarray, expected: Expected) -> tuple[np.ndarray, np.ndarray]:
-    """Of each element: its error, and that over its budget."""
+def _worst_and_typical(got: np.ndarray, expected: Expected) -> tuple[int, float, float]:
+    """The place of the worst element, its share of the budget, and rms(error / scale)."""
+    place, share, norm = 0, 0.0, 0.0
+    budget, scale = (np.asarray(own) for own in (expected.max_budget, expected.scale))
+    blocks = error_blocks(got, expected.truth, expected.labels, budget, scale)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for number, (error, budget, scale) in enumerate(blocks):
+            shares = np.abs(error) / budget
+            worst = int(shares.argmax())  # a NaN counts as the largest
+            if not shares[worst] <= share and share < math.inf:
+                place, share = number * BLOCK + worst, float(np.fmin(shares[worst], math.inf))
+            norm = math.hypot(norm, rms(error / scale) * math.sqrt(error.size))
+    return place, share, norm / math.sqrt(got.size)
+
+
+def shares_of(got: np.ndarray, expected: Expected) -> np.ndarray:
+    """Each element's error over its budget."""
     error = pooled(error_of(got, expected.truth), expected.labels)
     with np.errstate(over="ignore", invalid="ignore"):
-        shares = np.asarray(np.abs(error) / expected.max_budget)
-    return error, np.where(np.isnan(shares), np.inf, shares)
+        return np.fmin(np.abs(error) / expected.max_budget, np.inf)
 
 
 def relative_error(got: np.ndarray, expected: Expected) -> float:
     """Beside the size of what is compared. Where only kinks give it a size, they are compared."""
+    if expected.labels is None:
+        blocks = error_blocks(got, expected.truth, None)
+        return magnitude_of(error for (error,) in blocks).rms / (expected.size or math.inf)
     error, truth = error_of(got, expected.truth), finite(expected.truth)
     if size := rms(pooled(truth, expected.labels)):
         return min(rms(pooled(error, expected.labels)) / size, rms(error) / rms(truth))

@@ -44,6 +44,10 @@ class Arguments:
         kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         known = [p.name for p in driver.parameters(function) if p.kind in kinds]
         names = tuple(known[i] if i < len(known) else f"arg{i}" for i in range(len(values)))
+        return cls.named(names, values)
+
+    @classmethod
+    def named(cls, names: tuple[str, ...], values: Sequence[Any]) -> "Arguments":
         given = dict(zip(names, values, strict=True))
         firsts = {name: own[0] for name, value in given.items() if (own := _arrays_in(name, value))}
         return cls(

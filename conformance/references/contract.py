@@ -37,9 +37,7 @@ def with_contract(operation: UserOperation, trace: Trace, vary: Sequence[str]) -
     unread = list(_unread(forward, list(floats), look_for_tails=not integers))
     unused = [change.target for change in unread if change.target and not change.amount]
     special = [Change("holds", name, i) for name in integers for i in sorted(trace.special_indices)]
-    if any(
-        is_constant(operation.params[name]) for name in operation.leaves if name.kind == "param"
-    ):
+    if operation.has_constant_parameters:
         special.append(Change("perturbed"))
     has_softmax = runs(SOFTMAXES) or ("exp" in trace.names and {"amax", "max"} & trace.names)
     has_indices = runs(READS_BY_INDEX) and not runs(WRITES_BY_INDEX)

@@ -5,11 +5,13 @@ import json
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from backcheck.common.errors import InputError
 from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.engines.driver import describe
-from backcheck.conformance.references.inspection import user_operation
+from backcheck.conformance.references.arguments import own_random_state
+from backcheck.conformance.references.model import operation_of
 
 HARNESS = True  # marks this file's frames for `describe`
 RESERVED = ("dy", "output", "params", "tap", "steps")  # an engine could not tell these apart
@@ -24,7 +26,8 @@ def load_references(path: Path) -> tuple[Operation, ...]:
     if str(path.parent.absolute()) not in sys.path:
         sys.path.append(str(path.parent.absolute()))
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        # Seeded, so that a module and an example that it draws are the same in each run.
+        with contextlib.redirect_stdout(sys.stderr), own_random_state(0):
             exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         described = describe(error)
@@ -41,9 +44,9 @@ def load_references(path: Path) -> tuple[Operation, ...]:
     return tuple(_operation(path, name, own) for name, own in marked.items())
 
 
-def _operation(path: Path, name: str, reference: object) -> Operation:
+def _operation(path: Path, name: str, reference: Any) -> Operation:
     try:
-        operation = user_operation(name, reference, **vars(reference)["backcheck_example"])  # type: ignore[arg-type]
+        operation = operation_of(name, reference, **vars(reference)["backcheck_example"])
         if taken := [own for own in operation.arguments.names if own in RESERVED]:
             raise InputError(f"an argument cannot be called {taken[0]}")
         if "__" in name or not name.isascii():

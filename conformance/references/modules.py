@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from backcheck.oracle.names import Name, Shape
 from backcheck.oracle.taps import Taps
 
 COMPILED = "_orig_mod."  # what torch.compile puts in front of each name
@@ -73,23 +74,21 @@ def tapped(module: nn.Module, layers: Iterable[str], taps: Taps) -> Any:
     return hooked(module, layers, taps.input, taps.output)
 
 
-def layer_shapes(module: nn.Module, arguments: tuple[Any, ...]) -> tuple[dict[str, Any], ...]:
-    """Of the inputs and the outputs of the submodules that run exactly once."""
-    inputs: dict[str, Any] = {}
-    outputs: dict[str, Any] = {}
+def layer_shapes(module: nn.Module, arguments: tuple[Any, ...]) -> dict[Name, Shape]:
+    """Of the inputs and the outputs of the submodules that run exactly once, in their order."""
+    shapes: dict[Name, Shape] = {}
     calls: Counter[str] = Counter()
 
     def before(name: str, x: Tensor) -> Tensor:
-        inputs[name] = tuple(x.shape)
+        shapes[Name("layer_input", name)] = tuple(x.shape)
         return x
 
     def after(name: str, y: Tensor) -> Tensor:
-        outputs[name] = tuple(y.shape)
+        shapes[Name("activation", name)] = tuple(y.shape)
         calls[name] += 1
         return y
 
-    with hooked(
-        module, filter(None, (plain_name(n) for n, _ in module.named_modules())), before, after
-    ):
+    names = filter(None, (plain_name(name) for name, _ in module.named_modules()))
+    with hooked(module, names, before, after):
         module(*arguments)
-    return tuple({n: s for n, s in shapes.items() if calls[n] == 1} for shapes in (inputs, outputs))
+    return {name: shape for name, shape in shapes.items() if calls[name.of] == 1}

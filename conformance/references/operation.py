@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from backcheck.conformance.cases.changes import is_constant
 from backcheck.conformance.cases.records import Case, Drawn, Operation
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.arguments import Arguments, own_random_state
@@ -109,9 +110,7 @@ class UserOperation(Operation):
         self, arrays: Tensors, options: Mapping[str, Any], layers: Any
     ) -> evaluate.Computation:
         def forward(given: dict[Name, Tensor], taps: Taps) -> dict[Name, Tensor]:
-            function, arguments = self._bound(given, options)
-            with modules.tapped(function, layers, taps) if layers else contextlib.nullcontext():
-                return evaluate.named_outputs(function(*arguments))
+            return evaluate.named_outputs(self.result(given, options, layers, taps))
 
         def own(names: tuple[Name, ...]) -> tuple[Name, ...]:  # a list may have another length
             wanted = {name._replace(number=None) for name in names}
@@ -119,24 +118,39 @@ class UserOperation(Operation):
 
         return evaluate.Computation(forward, own(self.leaves), own(self.updated), self.device)
 
+    def result(
+        self, given: dict[Name, Tensor], options: Mapping[str, Any], layers: Any, taps: Taps | None
+    ) -> Any:
+        """What the reference returns, with these layers tapped."""
+        function, arguments = self._bound(given, options)
+        with (
+            modules.tapped(function, layers, taps) if layers and taps else contextlib.nullcontext()
+        ):
+            return function(*arguments)
+
     def _bound(self, given: dict[Name, Tensor], options: Mapping[str, Any]) -> tuple[Any, Any]:
         if self.arguments.library == "jax":  # its integers are int32, and PyTorch indexes by int64
             given = {n: t.long() if t.dtype == torch.int32 else t for n, t in given.items()}
         arguments = self.arguments.positional({**options, **evaluate.arguments_in(given)})
+        arguments = self.arguments_of_reference(arguments)
         if not isinstance(self.reference, nn.Module):
             return self.reference, arguments
         weights = {name.of: tensor for name, tensor in given.items() if name.kind == "param"}
         return modules.with_weights(self.reference, weights), arguments
 
+    def arguments_of_reference(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return arguments
+
     def taps(self, arrays: Tensors, options: Mapping[str, Any]) -> dict[Name, Shape]:
+        """In the order of forward. Each gradient stands beside the tensor that it belongs to."""
         if not (isinstance(self.reference, nn.Module) and list(self.reference.children())):
             return {}
         shapes: dict[Name, Shape] = {}
 
         def forward(given: dict[Name, Tensor], _: Taps) -> dict[Name, Tensor]:
-            inputs, outputs = modules.layer_shapes(*self._bound(given, options))
-            shapes.update({Name("activation", layer): own for layer, own in outputs.items()})
-            shapes.update({Name("layer_grad", layer): own for layer, own in inputs.items()})
+            for name, shape in modules.layer_shapes(*self._bound(given, options)).items():
+                gradient = name.as_kind("layer_dy" if name.kind == "activation" else "layer_grad")
+                shapes.update({name: shape} | ({gradient: shape} if self.leaves else {}))
             return {}
 
         computation = evaluate.Computation(forward, device=self.device)
@@ -144,6 +158,11 @@ class UserOperation(Operation):
             computation, of_kind(arrays, "input", "param"), evaluate.as_written(self.dtype)
         )
         return shapes
+
+    @property
+    def has_constant_parameters(self) -> bool:
+        """Such as a norm's weights of one, which hide every term that they are in."""
+        return any(is_constant(self.params[name]) for name in self.leaves if name.kind == "param")
 
     def gets_gradient(self, output: Name) -> bool:
         return output in self.differentiable_outputs

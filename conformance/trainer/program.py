@@ -2,45 +2,39 @@
 
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from backcheck.common.errors import InputError
+from backcheck.conformance.cases.trial import Trial
+from backcheck.conformance.config.trainer import FILES
 from backcheck.conformance.engines.base import Call, Engine, EngineError, Reply, Signature
 from backcheck.conformance.engines.command import parse_command
 from backcheck.conformance.engines.process import Child
 from backcheck.conformance.engines.program import fresh_kept_folder
+from backcheck.conformance.trainer import files
 from backcheck.conformance.trainer.arguments import named_data, with_copies
 from backcheck.conformance.trainer.losses import read_losses
-from backcheck.conformance.trainer.settings import FILES
-from backcheck.oracle.architectures import Node
-from backcheck.oracle.names import of_kind
+from backcheck.oracle.names import Tensors, of_kind
 from backcheck.oracle.precision import dtype_named
-from backcheck.oracle.weights import from_weights_bin, to_weights_bin
 
 COPIES = ".arguments"
 TOO_COARSE = 2e-4  # a last digit from this size up hides most bugs
 
 
 class TrainerEngine(Engine):
-    def __init__(
-        self,
-        command: str,
-        layers: Sequence[Node],
-        values: Mapping[str, Any],
-        timeout: float,
-        echo: bool,
-    ) -> None:
-        self.files = {name: values[name] for name in FILES}
+    def __init__(self, command: str, trial: Trial, timeout: float, echo: bool) -> None:
+        """`trial` is any of its cases."""
+        self.files = {name: trial.settings.trainer[name] for name in FILES}
         self.argv = parse_command(command, local=self.files.values())
-        self.layers, self.timeout, self.echo = layers, timeout, echo
+        self.trial, self.timeout, self.echo = trial, timeout, echo
         self.name, self.data = command, named_data(self.argv)
         self.command = shlex.join(["backcheck", "trainer", command])
         self.read: set[str] = set()  # the files that it has written and we have judged
         self.last_digit = 0.0  # of the losses
+        self.batch: Tensors = {}
 
     def signatures(self) -> dict[str, Signature]:
         return {"trainer": Signature((), takes_any=True)}
@@ -48,12 +42,12 @@ class TrainerEngine(Engine):
     def run(self, calls: Sequence[Call]) -> list[Reply]:
         (call,) = calls
         with tempfile.TemporaryDirectory(prefix="backcheck-") as scratch:
-            size = self._write_weights(Path(scratch), call)
+            self._write_files(Path(scratch), call)
             argv = with_copies(self.argv, self.data, Path(scratch) / COPIES)
             child = Child(argv, self.echo, cwd=scratch)
             try:
                 child.wait(self.timeout)
-                return [self._read(Path(scratch), call, size)]
+                return [self._read(Path(scratch), call)]
             except InputError as error:
                 raise EngineError(str(error).replace(f"{scratch}/", ""), child.output()) from None
             finally:
@@ -61,19 +55,18 @@ class TrainerEngine(Engine):
 
     def keep(self, case_id: str, calls: Sequence[Call]) -> str:
         folder = fresh_kept_folder(case_id)
-        self._write_weights(folder, calls[0])
+        self._write_files(folder, calls[0])
         argv = with_copies(self.argv, self.data, folder.absolute() / COPIES)
         return f"(cd {shlex.quote(str(folder))} && {shlex.join(['gdb', '--args', *argv])})"
 
-    def _write_weights(self, folder: Path, call: Call) -> int:
+    def _write_files(self, folder: Path, call: Call) -> None:
         for name in self.files.values():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        weights = {name.of: array for name, array in of_kind(call.arrays, "param").items()}
-        return (folder / self.files["weights_file"]).write_bytes(
-            to_weights_bin(self.layers, weights)
-        )
+        for setting, data in files.contents(self.trial, call.arrays).items():
+            (folder / self.files[setting]).write_bytes(data)
+        self.batch = of_kind(call.arrays, "input")
 
-    def _read(self, folder: Path, call: Call, size: int) -> Reply:
+    def _read(self, folder: Path, call: Call) -> Reply:
         name = self.files["losses_file"]
         if not (folder / name).exists():
             others = sorted(
@@ -98,23 +91,29 @@ class TrainerEngine(Engine):
         self.read.add(name)
         tensors, precision = {"loss": losses}, {"loss": last_digits}
 
-        for prefix, file in (
-            ("grad.", "gradients_file"),
-            (f"step{call.steps}.", "final_weights_file"),
+        learning = {name.of for name in call.shapes if name.kind == "grad"}
+        layout, last = (
+            files.weights_layout(self.trial, call.arrays).only(learning),
+            f"step{call.steps}.",
+        )
+        for file, prefixes in (
+            ("gradients_file", ["grad."]),
+            ("final_weights_file", [last]),
+            ("moments_file", [f"{last}m.", f"{last}v."] * any(n.kind == "m" for n in call.shapes)),
         ):
-            path = folder / self.files[file]
-            if not path.is_file():
-                continue
-            dtype = {size: "<f4", 2 * size: "<f8"}.get(path.stat().st_size)
-            if dtype is None:
-                raise InputError(
-                    f"{path.name} has {path.stat().st_size:,} bytes, but weights.bin has {size:,}"
-                )
-            self.read.add(self.files[file])
-            for parameter, array in from_weights_bin(self.layers, np.fromfile(path, dtype)).items():
-                tensors[prefix + parameter] = array
-                if array.itemsize < dtype_named(call.dtype).itemsize:
-                    precision[prefix + parameter] = np.asarray(
-                        np.spacing(np.abs(array).max()), float
-                    )
+            if prefixes and (path := folder / self.files[file]).is_file():
+                parts = np.split(_floats_in(path, len(prefixes) * layout.size), len(prefixes))
+                for prefix, part in zip(prefixes, parts, strict=True):
+                    tensors |= {prefix + name: own for name, own in layout.split(part).items()}
+                self.read.add(self.files[file])
+        for name, array in tensors.items():
+            if array.itemsize < dtype_named(call.dtype).itemsize:
+                precision[name] = np.asarray(np.spacing(np.abs(array).max()), float)
         return Reply(tensors, precision=precision)
+
+
+def _floats_in(path: Path, count: int) -> np.ndarray:
+    size = path.stat().st_size
+    if size not in (4 * count, 8 * count):
+        raise InputError(f"{path.name} has {size:,} bytes, but {count:,} floats take {4 * count:,}")
+    return np.fromfile(path, f"<f{size // count}")

@@ -86,7 +86,7 @@ def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     assert [entry["id"] for entry in stored["cases"]] == case_ids(BuiltinEngine(), SETTINGS, 0)[0]
     assert (
         [entry["number"] for entry in stored["items"]]
-        == [item.key for item in ITEMS]
+        == [item.number for item in ITEMS]
         == list(range(1, 24))
     )
     assert [entry["id"] for entry in stored["beyond"]] == [bug.key for bug in BEYOND]

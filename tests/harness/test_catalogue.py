@@ -15,7 +15,8 @@ from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
 from backcheck.conformance.judge.examine import examine
 from backcheck.conformance.judge.measure import measure
-from backcheck.conformance.runner import check, listed_trials
+from backcheck.conformance.runner import check
+from backcheck.conformance.selection import listed_trials
 from backcheck.oracle.mistakes import MISTAKES, optimizers
 
 MODELS = [name for name, operation in CATALOGUE.items() if operation.form == "model"]

@@ -10,7 +10,8 @@ from backcheck.conformance import config
 from backcheck.conformance.cache import spelled
 from backcheck.conformance.cases.conventions import CONVENTIONS, toml_line
 from backcheck.conformance.cases.trial import Trial
-from backcheck.conformance.trainer.settings import DEFAULTS, trainer_operation
+from backcheck.conformance.config import models, trainer
+from backcheck.conformance.trainer.cases import trainer_operation
 
 LINEAR = "[sequential]\ninput = [2, 3]\nlayers = [{op = 'linear', weight = [4, 3]}"
 
@@ -89,7 +90,8 @@ def test_every_printed_line_reads_back():
 
 KEYS = [
     *CONVENTIONS,
-    *(f"trainer.{key}" for key in DEFAULTS),
+    *(f"trainer.{key}" for key in trainer.KEYS),
+    *(f"{op}.{key}" for op in ("mlp", "cnn", "decoder") for key in models.keys_of(op)),
     "trainer",
     "mse",
     "mse.reduction",

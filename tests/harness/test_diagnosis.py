@@ -12,7 +12,7 @@ from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.forms.dropout import AT_ZEROS
 from backcheck.conformance.runner import check
 
-BUGS = {bug.key: bug for bug in [*ITEMS, *BEYOND]}
+BUGS = {item.number: item for item in ITEMS} | {bug.key: bug for bug in BEYOND}
 
 # operation, right, wrong, the first wrong tensor, words of the cause
 PLANTED = [

@@ -16,7 +16,7 @@ from backcheck.conformance.explorer import derived_cases
 from backcheck.conformance.explorer.sizes import MAX_VALUES, MAX_WORK
 from backcheck.conformance.forms import form_of
 from backcheck.conformance.judge.examine import examine
-from backcheck.conformance.runner import trials_of
+from backcheck.conformance.selection import trials_of
 
 SGD_STEP = """\
             velocities[i] = momentum * velocities[i] - lr * (grad + weight_decay * params[i])

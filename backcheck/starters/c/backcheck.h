@@ -20,6 +20,7 @@
  *   bc_dim(NAME, axis)   the size of an axis; -1 is the last. This NAME is no format
  *   bc_option(NAME)      an option as a number; bc_text(NAME) gives it as text
  *   bc_tap(values, NAME) reports a tensor inside a model
+ *   bc_tap_row(values, row, NAME)  the same for one row of it, as a token-by-token engine has them
  *   bc_unsupported(why)  skips this case; bc_refuse(why) turns down a bad input. Return after either
  *
  * For the entries of `backcheck audit`:
@@ -229,6 +230,15 @@ static inline void bc_tap(const BC_REAL *values, const char *name, ...) {
     BC_NAME(name);
     bc_entry *output = bc_find("output", bc_call.name);
     if (output) memcpy(output->data, values, output->bytes), output->used = 1;
+}
+
+static inline void bc_tap_row(const BC_REAL *values, int row, const char *name, ...) {
+    BC_NAME(name);
+    bc_entry *output = bc_find("output", bc_call.name);
+    if (!output) return;
+    int width = bc_dim(output->name, -1);
+    bc_require(0 <= row && row < output->size / width, "there is no such row in", output->name);
+    memcpy((BC_REAL *)output->data + (size_t)row * width, values, sizeof *values * width), output->used = 1;
 }
 
 static inline void bc_unsupported(const char *why) { bc_call.declined = "unsupported", bc_call.why = why; }

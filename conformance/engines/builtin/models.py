@@ -14,11 +14,12 @@ from backcheck.conformance.engines.builtin.operations import (
     Arrays,
     Step,
     build,
+    by_catalogue_name,
     load,
     views,
 )
 from backcheck.oracle import architectures
-from backcheck.oracle.weights import to_weights_bin
+from backcheck.oracle.weights import decoder_layout
 
 Tap = Callable[[str, Any], Any]
 
@@ -42,7 +43,7 @@ def encoder(
 def decoder(params: Arrays, **options: Any) -> Step:
     """Its weights reach it as weights.bin, as they reach the reference trainer."""
     config = {name: options.pop(name) for name in DECODER}
-    weights_bin = to_weights_bin(architectures.decoder(**config), params)
+    weights_bin = decoder_layout(architectures.decoder(**config)).to_bytes(params)
     model = impl.Decoder(impl.DecoderConfig(layers=config.pop("blocks"), **config))
     with tempfile.TemporaryDirectory(prefix="backcheck-") as folder:
         path = Path(folder) / "weights.bin"
@@ -77,11 +78,14 @@ def loaded(model: impl.Sequential, params: Arrays) -> impl.Sequential:
 
 
 def stepper(
-    model: impl.Sequential, loss: str, optimizer: str, lr: float, head_only: bool = False
+    model: impl.Sequential, loss: str, optimizer: str, head_only: bool = False, **options: Any
 ) -> Step:
     criterion = build(loss, {})
     trained = model.layers["head"] if head_only else model
-    train = impl.TrainStep(model, criterion, OPTIMIZERS[optimizer](trained.parameters(), lr))
+    if optimizer not in OPTIMIZERS:
+        raise NotImplementedError(f"it has no {optimizer}")
+    update = OPTIMIZERS[optimizer](trained.parameters(), **options)
+    train = impl.TrainStep(model, criterion, update)
 
     def step(x: np.ndarray, targets: np.ndarray, tap: Tap | None = None) -> dict[str, Any]:
         if tap:
@@ -91,7 +95,14 @@ def stepper(
                 listen(layer, "forward", f"{name}.output", tap)
                 listen(layer, "backward", f"{name}.grad.x", tap)
         value = train(x, targets)
-        return {"loss": value, "params": views(model, "data"), "grads": views(model, "grad")}
+        result = {"loss": value, "params": views(model, "data"), "grads": views(model, "grad")}
+        if isinstance(update, impl.Adam) and not head_only:
+            names = list(model.named_parameters())
+            result |= {
+                key: by_catalogue_name(dict(zip(names, getattr(update, key), strict=True)))
+                for key in "mv"
+            }
+        return result
 
     return step
 

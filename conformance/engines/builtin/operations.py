@@ -85,11 +85,15 @@ def build(op: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def views(model: impl.Layer, part: str) -> Arrays:
-    """Each parameter's `data` or `grad` by the catalogue's name, in which Q, K and V are apart."""
+    """Each parameter's `data` or `grad`."""
+    return by_catalogue_name({n: getattr(p, part) for n, p in model.named_parameters().items()})
+
+
+def by_catalogue_name(own: Arrays) -> Arrays:
+    """There, Q, K and V are apart."""
     arrays: Arrays = {}
-    for name, parameter in model.named_parameters().items():
+    for name, values in own.items():
         *path, array = name.split(".")
-        values = getattr(parameter, part)
         if path[-1:] in (["qkv"], ["out"]):
             roles = "qkv" if path[-1] == "qkv" else "o"
             for role, rows in zip(roles, np.split(values, len(roles)), strict=True):
