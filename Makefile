@@ -10,7 +10,7 @@ conformance: $(READY)
 	$(BIN)/backcheck audit
 
 test: lint
-	$(BIN)/pytest --numprocesses auto
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto
 
 lint: $(READY)
 	$(BIN)/ruff check .

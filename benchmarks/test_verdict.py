@@ -1,5 +1,7 @@
 """The time to a verdict, as a multiple of the time that it takes to import torch."""
 
+import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -66,3 +68,16 @@ def test_time_to_a_verdict(benchmark, results, tmp_path, monkeypatch, name):
     results["verdicts"].append(
         {"command": name, "seconds": ours, "imports": ours / median(imports), "target": target}
     )
+
+
+def test_a_wide_trainer_with_adam(results, tmp_path, monkeypatch):
+    """In CPU seconds of all its processes, those of the trainer itself included."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    Path("backcheck.toml").write_text('[trainer]\nwidth = 320\noptimizer = "adam"\nlr = 1e-4\n')
+    command = shlex.join([sys.executable, str(ROOT / "benchmarks/wide_trainer.py")])
+    for name in ("trainer at width 320, empty cache", "the same again"):
+        before = sum(os.times()[2:4])
+        time = seconds(lambda: run(sys.executable, "-m", "backcheck", "trainer", command))
+        cpu = sum(os.times()[2:4]) - before
+        results["trainer"].append({"command": name, "seconds": time, "CPU seconds": cpu})

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import hashlib
 import importlib.util
+import inspect
 import os
 import pickle
 import types
@@ -42,11 +43,9 @@ def cached(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def from_cache(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            text = fingerprint() + spelled([function, args, kwargs])
+            key, path = _entry(function, args, kwargs)
         except NotOurs:
             return function(*args, **kwargs)
-        key = hashlib.sha256(text.encode()).hexdigest()
-        path = user_cache_path("backcheck") / f"{key}.answer"
         with contextlib.suppress(OSError):
             data = memoryview(path.read_bytes())
             if data[:4] == _checksum(key, data[4:]):
@@ -60,6 +59,16 @@ def cached(function: Callable[P, T]) -> Callable[P, T]:
         return answer
 
     return from_cache
+
+
+def is_cached(function: Callable[..., Any], *args: Any) -> bool:
+    return _entry(inspect.unwrap(function), args, {})[1].exists()
+
+
+def _entry(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[str, Path]:
+    text = fingerprint() + spelled([function, args, kwargs])
+    key = hashlib.sha256(text.encode()).hexdigest()
+    return key, user_cache_path("backcheck") / f"{key}.answer"
 
 
 def spelled(value: Any) -> str:

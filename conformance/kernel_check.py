@@ -18,6 +18,7 @@ from backcheck.conformance.judge.results import Results
 from backcheck.conformance.references import modules
 from backcheck.conformance.references.arguments import own_random_state
 from backcheck.conformance.references.model import operation_of
+from backcheck.conformance.reports.progress import ProgressLine
 
 
 def check_kernel(
@@ -39,13 +40,15 @@ def check_kernel(
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
     settings = Settings(config.declarations(declared), vary=vary)
 
-    with own_random_state(seed % (1 << 32)), np.errstate(all="ignore"):
+    with own_random_state(seed % (1 << 32)), np.errstate(all="ignore"), ProgressLine() as progress:
         weights = _shared_weights(kernel, reference)
         operation = operation_of(
             _name_of(kernel), reference, example, backward, train, vary, weights
         )
         engine = KernelEngine(kernel, operation)
-        results = runner.check(engine, settings, seed, operations={operation.name: operation})
+        results = runner.check(
+            engine, settings, seed, progress=progress, operations={operation.name: operation}
+        )
     for finding in results.findings:
         if finding.bad and finding.reason == "unsound":
             raise InputError(f"{finding.id}: {finding.message}")

@@ -1,10 +1,12 @@
 """Takes an engine through its operations: from the cases, by way of the judge, to the results."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from backcheck.common.errors import InputError
+from backcheck.conformance.ahead import working_ahead
 from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
@@ -53,27 +55,24 @@ def check(
     findings: list[Finding] = []
     failures: list[Failure] = []
     suspected: dict[str, Any] = {}  # conventions that have explained earlier operations
-    for done, first in enumerate(firsts):
-        if progress:
-            progress(done, len(firsts), first.function)
-        signature = signatures.get(first.function)
-        cases = [
-            own.partition("/")[2]
-            for own in names
-            if own.partition("/")[0] in (first.function, first.operation.name)
-        ]
-        is_whole = not cases or "" in cases
-        trials = (
-            trials_of(engine, first, signature)
-            if is_whole
-            else named_trials(engine, first, signature, cases)
-        )
-        observations = _examined(engine, trials, signature)
-        if signature and is_whole:
-            observations = with_truncation_noted(with_pass_confirmed(observations))
-        findings += [own.finding for own in observations]
-        if signature and any(own.finding.bad for own in observations):
-            failures += diagnose(engine, observations, signature, suspected)
+    cases = {first.function: _cases_named(first, names) for first in firsts}
+    with working_ahead(engine, [own for own in firsts if not cases[own.function]], signatures):
+        for done, first in enumerate(firsts):
+            signature, named = signatures.get(first.function), cases[first.function]
+            on_start = functools.partial(progress or _no_progress, done, len(firsts))
+            on_start(first.function)
+            trials = (
+                named_trials(engine, first, signature, named)
+                if named
+                else trials_of(engine, first, signature)
+            )
+            observations = _examined(engine, trials, signature, on_start)
+            if signature and not named:
+                observations = with_truncation_noted(with_pass_confirmed(observations))
+            findings += [own.finding for own in observations]
+            if signature and any(own.finding.bad for own in observations):
+                on_start(f"{first.function}/looking for the cause")
+                failures += diagnose(engine, observations, signature, suspected)
 
     offered = [first for first in firsts if first.function in signatures] or firsts
     dtype = " and ".join(dict.fromkeys(first.precision.storage for first in offered))
@@ -110,8 +109,22 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
     return ids, notes
 
 
+def _cases_named(first: Trial, names: Sequence[str]) -> list[str]:
+    """None if the whole operation is wanted."""
+    parts = (name.partition("/") for name in names)
+    cases = [case for op, _, case in parts if op in (first.function, first.operation.name)]
+    return cases if all(cases) else []
+
+
+def _no_progress(done: int, total: int, what: str) -> None:
+    pass
+
+
 def _examined(
-    engine: Engine, trials: Sequence[Trial], signature: Signature | None
+    engine: Engine,
+    trials: Sequence[Trial],
+    signature: Signature | None,
+    on_start: Callable[[str], None],
 ) -> list[Observation]:
     observations: list[Observation] = []
     hangs, crashed = 0, set()
@@ -125,6 +138,7 @@ def _examined(
             message = f"not run, since {PATIENCE} cases before it did not end"
             seen = Observation(trial, Finding(trial.id, trial.function, "error", message=message))
         else:
+            on_start(trial.id)
             seen = examine(engine, trial, known=known_wrong(observations))
             hangs += bool(seen.error and seen.error.hung)
         if seen.finding.verdict == "error":

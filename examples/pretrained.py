@@ -20,7 +20,7 @@ NEW_TOKENS = 40
 
 decoder, tokenizer = load_pretrained(sys.argv[1])
 peer = AutoModelForCausalLM.from_pretrained(
-    sys.argv[1], attn_implementation="eager", dtype=torch.float32
+    sys.argv[1], attn_implementation="eager", dtype=torch.float32, use_kernels=False
 )
 peer.config.use_cache = False
 

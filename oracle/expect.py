@@ -14,7 +14,7 @@ from backcheck.oracle.operators import Trace
 from backcheck.oracle.precision import Precision, is_float
 
 FAR = 30  # times the rounding of the result itself
-LARGE_WORK = 1e8  # values computed in one run; from here on, fewer runs are made
+LARGE_WORK = 3e7  # values computed in one run; from here on, fewer runs are made
 MANY = 64  # elements
 
 

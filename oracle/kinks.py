@@ -49,14 +49,13 @@ def find_jumps(
     """The zeros that a ReLU leaves do not move with the inputs, so each layer's move too."""
     reach = (HALF_REACH if precision.half else REACH) * precision.eps
 
-    def errors_along(seed: int, distance: float) -> Tensors:
-        moved, directions = dict(arrays), np.random.default_rng(seed)
-        for name, x in moving.items():
-            step = distance * _sizes(x) * directions.standard_normal(x.shape, np.float32)
+    def errors_along(steps: Tensors, distance: float) -> Tensors:
+        moved = dict(arrays)
+        for name, step in steps.items():
             if name.kind == "layer_input":
-                moved[name.as_kind("tie_break")] = TIE_BREAK * step
+                moved[name.as_kind("tie_break")] = TIE_BREAK * distance * step
             else:
-                moved[name] = x.astype(np.float64) + reach * step
+                moved[name] = moving[name].astype(np.float64) + reach * distance * step
         results = exact(moved)
         return {
             name: finite(error_of(results.pop(name), value))
@@ -68,9 +67,9 @@ def find_jumps(
     for number in range(DIRECTIONS_AT_A_KINK):
         if number == DIRECTIONS and (is_large or not jumps):
             break
-        seed = int(rng.integers(1 << 62))
+        steps = {n: _sizes(x) * rng.standard_normal(x.shape, np.float32) for n, x in moving.items()}
         with contextlib.suppress(RuntimeError, ValueError):  # the step has left the domain
-            runs = [errors_along(seed, distance) for distance in (1, -1, 0.5)]
+            runs = [errors_along(steps, distance) for distance in (1, -1, 0.5)]
             for name in (name for name in truth if all(name in run for run in runs)):
                 _note(jumps, name, truth[name], [run.pop(name) for run in runs], precision)
     return jumps

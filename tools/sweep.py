@@ -51,7 +51,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, help="processes (default: one for each core)")
     args = parser.parse_args()
     seeds, tallies = range(args.first, args.first + args.seeds), []
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # there is one process for each core
+    os.environ["OMP_NUM_THREADS"] = "1"  # there is one process for each core
     with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
         for seed, tally in zip(seeds, pool.imap(one_seed, seeds), strict=True):
             share, where = max(margin for margins in tally.right.values() for margin in margins)

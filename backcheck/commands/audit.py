@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         from backcheck.audit.run import run_audit
         from backcheck.conformance.reports.delivery import Delivery
         from backcheck.conformance.reports.documents import require_replaceable
-        from backcheck.conformance.reports.terminal import ProgressLine
+        from backcheck.conformance.reports.progress import ProgressLine
 
         if args.save_baseline:
             require_replaceable(args.save_baseline)

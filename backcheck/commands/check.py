@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     )
     with engine:  # an adapter's worker starts up while the rest is imported
         from backcheck.conformance.reports.delivery import Delivery
-        from backcheck.conformance.reports.terminal import ProgressLine
+        from backcheck.conformance.reports.progress import ProgressLine
         from backcheck.conformance.runner import check
 
         delivery = Delivery(args.json, args.out, args.baseline)

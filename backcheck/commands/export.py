@@ -24,9 +24,14 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from backcheck.conformance import config
+    from backcheck.conformance.reports.progress import ProgressLine
     from backcheck.conformance.reports.terminal import show
     from backcheck.conformance.selection import trial_named
     from backcheck.conformance.trainer.export import export
 
-    show(export(args.folder, trial_named(args.op, config.load(args.config, Path()), args.seed)))
+    with ProgressLine():
+        lines = export(
+            args.folder, trial_named(args.op, config.load(args.config, Path()), args.seed)
+        )
+    show(lines)
     return 0

@@ -23,7 +23,7 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from backcheck.conformance.reports.delivery import Delivery
-    from backcheck.conformance.reports.terminal import ProgressLine
+    from backcheck.conformance.reports.progress import ProgressLine
     from backcheck.conformance.trainer.run import check_trainer
 
     delivery = Delivery(args.json, args.out, args.baseline)

@@ -31,6 +31,7 @@ KINK_MARGIN = 32  # in machine epsilons too
 HALF_PERTURBATION = 0.25  # just enough for the weights to round differently
 HALF_SAFETY = 4  # in place of SAFETY: the runs already round at every step that an engine could
 SEARCH_WORK = 2e9  # spent at most on looking for a draw that stays clear of kinks
+WORK_OF_A_WEIGHT = 10  # its gradient and its update, in one step
 
 
 class CurveForm(ModelForm):
@@ -129,7 +130,8 @@ def _draws_by_clearness(trial: Trial) -> Iterator[tuple[np.random.Generator, Pro
     with operators.Trace() as trace:
         computation = model_of(trial).computation(problem.inputs)
         expect.truth_of(computation, problem.inputs, trial.precision)
-    is_hopeless = trial.precision.half or trace.work * steps > SEARCH_WORK
+    work = trace.work + WORK_OF_A_WEIGHT * sum(a.size for a in problem.inputs.values())
+    is_hopeless = trial.precision.half or work * steps > SEARCH_WORK
     if training_of(trial)["frozen"] or not trace.branches or is_hopeless:
         yield rng, problem
         return
@@ -143,7 +145,7 @@ def _draws_by_clearness(trial: Trial) -> Iterator[tuple[np.random.Generator, Pro
         else:
             others.append((survived[-1], rng, problem))
         hopeless = number >= 5 and np.mean(survived) < steps / 12
-        if hopeless or sum(survived) * trace.work > SEARCH_WORK:
+        if hopeless or sum(survived) * work > SEARCH_WORK:
             break
     yield from (draw[1:] for draw in sorted(others, key=lambda draw: -draw[0]))
 

@@ -131,11 +131,9 @@ def _cause(
             "one random draw is shared along an axis; each value needs its own" if shared else None
         )
     if wrong.name == AT_ZEROS:
-        return (
-            "backward takes every zero of the output for a dropped value"
-            if wrong.got == 1
-            else None
-        )
+        is_right_elsewhere = reproduces(expected[GRAD].truth, got[GRAD], expected[GRAD])
+        cause = "backward takes every zero of the output for a dropped value"
+        return cause if wrong.got == 1 and is_right_elsewhere else None
     if wrong.name == FRESH:
         return "the mask is the same in every call, as if seeded anew" if wrong.got > 0.9 else None
     if wrong.name not in got or got[wrong.name].shape != kept.shape or p == 0:

@@ -28,26 +28,6 @@ def show(lines: Iterable[str]) -> None:
         print(line)
 
 
-class ProgressLine:
-    """A line on standard error, rewritten on a terminal. In a pipe it prints only if asked."""
-
-    def __init__(self, in_pipes: bool = False) -> None:
-        self.live, self.in_pipes = sys.stderr.isatty(), in_pipes
-
-    def __call__(self, done: int, total: int, what: str) -> None:
-        if self.live:
-            print(f"\r\033[K[{done}/{total}] {what}", end="", file=sys.stderr, flush=True)
-        elif self.in_pipes:
-            print(f"[{done}/{total}] {what}", file=sys.stderr, flush=True)
-
-    def __enter__(self) -> "ProgressLine":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.live:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
-
-
 def table(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> list[str]:
     """Without the columns that are empty."""
     cells = [[plain(cell) for cell in row] for row in rows]

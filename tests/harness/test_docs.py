@@ -44,7 +44,9 @@ def test_the_readme_shows_a_real_failure(root):
     Path("test_norm.py").write_text(code, "utf-8")
     with pytest.raises(AssertionError) as failure:
         runpy.run_path(str(Path("test_norm.py").absolute()))["test_rms_norm"]()
-    assert shown in str(failure.value)
+    # The last digits, and so which element is the worst, may depend on the processor.
+    digits = re.compile(r"[\d.]+e\d| *output\[.*|all but \d+")
+    assert digits.sub("", shown) in digits.sub("", str(failure.value))
 
 
 def test_the_c_adapter_in_the_docs_is_the_starters_and_is_short(root):
