@@ -4,7 +4,7 @@ READY := .venv/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 
 .PHONY: conformance test lint regression baseline bench docs
-.PHONY: sweep mutants operators gpt2 llama half liger jax
+.PHONY: sweep mutants operators gpt2 llama resnet half liger jax
 
 conformance: $(READY)
 	$(BIN)/backcheck audit
@@ -43,6 +43,9 @@ llama: MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 gpt2 llama: $(READY)
 	$(INSTALL) ".[dev,gpt2]"
 	$(BIN)/python examples/pretrained.py $(MODEL)
+
+resnet: $(READY)
+	$(BIN)/python tools/resnet.py
 
 HALF_SEEDS ?= 101
 half: $(READY)

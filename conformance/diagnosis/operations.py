@@ -95,9 +95,9 @@ def _hidden_behind(lab: Lab, bug: Bug, found: Sequence[Failure]) -> list[Failure
     told, hidden = {own.name for own in found}, []
     for name in (name for name in names if name.kind == "grad" and name not in told):
         wrong = [own for own in group if name in {m.name for m in own.finding.wrong} & {*own.got}]
-        alone = [own for own in wrong if own.finding.tensor == name]  # the first bug is not in play
+        alone = [own for own in lab.failing if own.finding.id in ids and own.finding.tensor == name]
         cause, fitted = witnesses.second_cause(lab, wrong, name, bug.cause)
-        if not cause and len(alone) > 1:
+        if not cause and len(alone) > 1:  # there, the first bug is not in play
             cause, fitted = witnesses.second_cause(lab, alone, name, bug.cause)
         if cause and cause.words != bug.failure.cause:
             unexplained = frozenset(ids - fitted)

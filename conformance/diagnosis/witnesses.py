@@ -71,8 +71,8 @@ def _failing(lab: Lab, group: Sequence[Observation], symptom: Symptom) -> list[O
     chosen = [own for own in chosen if shows(own, symptom)]
     if 0 < len(chosen) < 3 and lab.may_vary("values"):
         fresh = [lab.run(chosen[0].trial.case, draw_number=number) for number in (1, 2)]
-        chosen += [lab.with_full_budgets(own) for own in fresh if own and shows(own, symptom)]
-    return chosen
+        chosen += [lab.with_full_budgets(own) for own in fresh if own]
+    return [own for own in chosen if shows(own, symptom)]
 
 
 def _passing(lab: Lab, name: Name, symptom: Symptom, extreme: bool) -> list[Observation]:

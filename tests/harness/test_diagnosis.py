@@ -7,12 +7,15 @@ import pytest
 
 from backcheck import impl
 from backcheck.audit import BEYOND, ITEMS
+from backcheck.audit.records import put_back
 from backcheck.conformance.cases.conventions import toml_line
+from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.forms.dropout import AT_ZEROS
 from backcheck.conformance.runner import check
 
-BUGS = {item.number: item for item in ITEMS} | {bug.key: bug for bug in BEYOND}
+BUGS = {bug.key: bug.fault for bug in BEYOND}
+LAYER_NORM_BUG = ITEMS[9].faults[0].patches
 
 # operation, right, wrong, the first wrong tensor, words of the cause
 PLANTED = [
@@ -239,7 +242,7 @@ def culprits(case_id):
 
 
 def test_two_faults_in_one_model_are_both_listed():
-    with BUGS[10].put_back(), BUGS["relu-gate"].put_back():
+    with put_back(LAYER_NORM_BUG), put_back(BUGS["relu-gate"]):
         first, found = culprits("encoder/gradients")
     assert first == "blocks.1.mlp_norm.grad.x"
     layers = ("mlp_norm", "mlp.activation", "attention_norm")
@@ -257,7 +260,7 @@ def test_one_wrong_layer_is_listed_and_none_that_inherits_its_error(monkeypatch)
 
 
 def test_one_bug_is_reported_once_across_operations_and_models():
-    with BUGS[10].put_back():
+    with put_back(LAYER_NORM_BUG):
         results = check(
             BuiltinEngine(), replace(SETTINGS, vary=()), 0, ["layer_norm", "encoder/gradients"]
         )
@@ -322,3 +325,8 @@ def test_an_engine_without_biases_is_told_how_to_say_so(check):
     assert 'biases = "absent"' in check(source).out
     Path("backcheck.toml").write_text('biases = "absent"')
     assert check(source).status == 0
+
+
+def test_either_subgradient_of_abs_passes_on_any_seed(mutant):
+    engine = mutant(("np.sign(error)", "np.where(error < 0, -1, 1).astype(error.dtype)"))
+    assert all(check(engine, Settings(), seed, ["mae/exact-hits"]).passed for seed in range(40))

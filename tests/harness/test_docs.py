@@ -62,9 +62,8 @@ def test_the_generated_tables_are_current(root):
 
 def test_every_link_leads_somewhere(root):
     for page in [root / "README.md", *(root / "docs").glob("*.md")]:
-        for target, _, anchor in re.findall(
-            r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", page.read_text("utf-8")
-        ):
+        prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+        for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             if anchor:
