@@ -113,7 +113,7 @@ def labels_for(jumps: Jumps, truth: np.ndarray, x: np.ndarray | None) -> np.ndar
             groups = np.unique(blocks * x.size + values, return_inverse=True)[1].ravel()
             moved = np.bincount(groups, np.abs(jumps.seen).sum(0).ravel())
             lost = sum(np.abs(np.bincount(groups, seen.ravel())) for seen in jumps.seen)
-            # At the kink of abs, opposite jumps can cancel by chance. No gradient is there to share.
+            # At the kink of abs, jumps may cancel by chance, but there is no gradient to share.
             held = np.bincount(groups, (np.abs(finite(truth)) * jumps.found).ravel())
             shared = ((held > 0) & (lost < 0.05 * moved))[groups].reshape(x.shape)
             if shared.any() and (axes == 0 or shared[jumps.found].all()):

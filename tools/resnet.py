@@ -77,9 +77,8 @@ def main() -> int:
                 engine_like(reference, error), reference, example, seed=args.seed, vary=()
             )
         )
-        print(
-            f"With an error of {error:.0%}, in {time.perf_counter() - start:.0f} s:\n{reports[-1]}\n"
-        )
+        seconds = time.perf_counter() - start
+        print(f"With an error of {error:.0%}, in {seconds:.0f} s:\n{reports[-1]}\n")
     right, wrong = reports
     is_located = any(f"layer {WRONG_LAYER} " in str(own.where) for own in wrong.failures)
     return int(not (right.passed and is_located))

@@ -25,7 +25,7 @@ from backcheck.oracle.names import LOSS, Name, Tensors
 # second, a curve is ruled by what the error has set in motion.
 DISTINCT, RUN_AWAY = 4, 30
 SHORTEST = 4  # steps that a hypothesis must reproduce
-MOST_PARAMETERS = 2_000_000  # in a model that is trained with each of hundreds of mistakes
+MOST_WORK = 2e7  # in a step of a model that is trained with each of hundreds of mistakes
 
 
 @dataclass(frozen=True)
@@ -118,15 +118,13 @@ def _plain_cause(observations: Sequence[Observation]) -> str | None:
 
 def _fitting_guesses(observations: Sequence[Observation], suspects: Any) -> list[Guess]:
     curves = _curves(observations)
-    size = (
-        sum(a.size for name, a in observations[0].problem.inputs.items() if name.kind == "param")
-        if observations
-        else 0
-    )
-    if not 0 < size <= MOST_PARAMETERS or any(
-        not np.isfinite(curve[:2, 0]).all() for curve in curves
-    ):
+    if not observations or any(not np.isfinite(curve[:2, 0]).all() for curve in curves):
         return []  # many a mistake gives NaN, so NaN tells nothing
+    if (
+        whole_models.work_of_a_step(observations[0].trial, observations[0].pytorch_inputs)
+        > MOST_WORK
+    ):
+        return []
     # A mistaken curve was not drawn clear of kinks, so it is followed no further than is needed.
     reach = max(SHORTEST, min((_steps_to(curve, RUN_AWAY) + 1 for curve in curves), default=0))
     found = _reproducing(

@@ -22,7 +22,7 @@ from backcheck.conformance.forms.network import (
     operations_in,
     training_of,
 )
-from backcheck.oracle.lazy import expect, mistakes, models
+from backcheck.oracle.lazy import expect, mistakes, models, operators
 from backcheck.oracle.names import Name, Tensors
 
 WRITTEN_OUT = ("linear", "residual")  # programs spell these out anew for each role in a block
@@ -52,6 +52,13 @@ def predict(
     return collected(
         ((guess, functools.partial(attempt, own, new)) for guess, own, new in guesses), [name], only
     )
+
+
+@cached
+def work_of_a_step(trial: Trial, inputs: Tensors) -> int:
+    with operators.Trace() as trace:
+        expect.truth_of(model_of(trial).computation(inputs), inputs, trial.precision)
+    return trace.work
 
 
 def _roles(names: Sequence[str]) -> dict[str, list[str]]:
