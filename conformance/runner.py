@@ -14,7 +14,7 @@ from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
 from backcheck.conformance.engines.spelling import unknown_names
 from backcheck.conformance.explorer import derived_cases
-from backcheck.conformance.judge.admission import applies, turned_away
+from backcheck.conformance.judge.admission import applies, is_asked_for, turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
 from backcheck.conformance.judge.examine import Observation, examine, known_wrong
 from backcheck.conformance.judge.results import Failure, Finding, Results
@@ -153,7 +153,7 @@ def listed_trials(engine: Engine, first: Trial) -> list[Trial]:
 
 def trials_of(engine: Engine, first: Trial, signature: Signature | None) -> list[Trial]:
     """The listed cases, and then those derived from each example that the engine takes."""
-    listed = listed_trials(engine, first)
+    listed = [own for own in listed_trials(engine, first) if is_asked_for(own, signature)]
     examples = [own for own in listed if own.case.is_example and not turned_away(own, signature)]
     derived = (own.of(case) for own in examples if own.settings.vary for case in derived_cases(own))
     return [*listed, *(trial for trial in derived if applies(engine, trial))]

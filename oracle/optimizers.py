@@ -11,7 +11,46 @@ from backcheck.oracle.evaluate import arguments_in, to_numpy, to_torch
 from backcheck.oracle.names import Name, Tensors
 
 
-def build_optimizer(
+class EpsInsideRoot(torch.optim.Optimizer):
+    """RMSprop or Adagrad, with the settings of a stock one, dividing by sqrt(v + eps)."""
+
+    def __init__(self, params: list[Tensor], stock: torch.optim.Optimizer) -> None:
+        super().__init__(params, stock.defaults)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (o,) = self.param_groups
+        for param in (own for own in o["params"] if own.grad is not None):
+            s = self.state[param]
+            g = (-param.grad if o["maximize"] else param.grad) + o["weight_decay"] * param
+            if "alpha" in o:
+                s["v"] = o["alpha"] * s.get("v", 0) + (1 - o["alpha"]) * g * g
+                s["m"] = o["alpha"] * s.get("m", 0) + (1 - o["alpha"]) * g * o["centered"]
+            else:
+                s["v"] = s.get("v", o["initial_accumulator_value"]) + g * g
+            direction = g / (s["v"] - s.get("m", 0) ** 2 + o["eps"]).sqrt()
+            s["buffer"] = o.get("momentum", 0) * s.get("buffer", 0) + direction
+            param -= o["lr"] / (1 + s.get("t", 0) * o.get("lr_decay", 0)) * s["buffer"]
+            s["t"] = s.get("t", 0) + 1
+
+
+ADAPTIVE: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "rmsprop": torch.optim.RMSprop,
+    "adagrad": torch.optim.Adagrad,
+    "adadelta": torch.optim.Adadelta,
+}
+
+
+def build_optimizer(params: list[Tensor], name: str, *args: Any, **options: Any) -> Any:
+    """The options are those of the catalogue's operation, its conventions, and `maximize`."""
+    if name not in ADAPTIVE:
+        return _sgd_or_adam(params, name, *args, **options)
+    placement = options.pop(f"{name}_eps_placement", "outside_sqrt")
+    stock = ADAPTIVE[name](params, *args, **options)
+    return EpsInsideRoot(params, stock) if placement == "inside_sqrt" else stock
+
+
+def _sgd_or_adam(
     params: list[Tensor],
     name: str,
     lr: float,
@@ -65,7 +104,7 @@ def stock_step(params: list[Tensor], **options: Any) -> Step:
         for param, grad in zip(params, grads, strict=True):
             param.grad = grad.clone()
         optimizer.step()
-        if options["name"] == "sgd":
+        if options["name"] not in ("adam", "adamw"):
             return {"params": params}
         states = [optimizer.state[param] for param in params]
         return {

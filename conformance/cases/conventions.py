@@ -31,13 +31,16 @@ FORMULAS = {
     "weight_layout": Convention("the axes of a linear or attention weight", ("out_in", "in_out")),
     "image_layout": Convention("the axes of a batch of images", ("NCHW", "NHWC")),
     "kernel_layout": Convention("the axes of a convolution's weight", ("OIHW", "HWIO", "OHWI")),
-    "biases": Convention("whether linear and conv2d have a bias", ("present", "absent")),
+    "biases": Convention(
+        "whether linear layers and convolutions have a bias", ("present", "absent")
+    ),
     "targets": Convention(
         "how classes are given to cross-entropy; probabilities adds soft targets to one-hot ones",
         ("indices", "one_hot", "probabilities"),
     ),
     "mask": Convention("what True means in an attention mask", ("true_attends", "true_blocks")),
     "gelu_form": Convention("GELU exactly, or its tanh approximation", ("erf", "tanh")),
+    "gate_half": Convention("which half of x is the gate", ("first", "second")),
     "softmax_backward": Convention(
         "fused: softmax passes dy through, because cross-entropy differentiates both",
         ("jacobian", "fused"),
@@ -57,6 +60,14 @@ FORMULAS = {
     "position_layout": Convention(
         "sines and cosines in turn, or all sines first", ("interleaved", "halves")
     ),
+    "rope_pairing": Convention(
+        "RoPE turns feature i with i + d/2, or 2i with 2i + 1",
+        ("halves", "interleaved"),
+        default_of="pairing",
+    ),
+    "gru_reset": Convention(
+        "the reset gate scales W·h + b, or h before the product", ("after", "before")
+    ),
     "dropout_scaling": Convention(
         "divide by 1 - p in training, or multiply by it in eval", ("training", "eval")
     ),
@@ -68,6 +79,15 @@ FORMULAS = {
         "sqrt(v̂) + eps; sqrt(v) + eps, corrected afterwards; or sqrt(v̂ + eps)",
         ("after_correction", "before_correction", "inside_sqrt"),
     ),
+    "rmsprop_eps": eps_default("the default eps of RMSprop", 1e-8, 1e-7, 1e-6, 1e-5, 1e-10),
+    "rmsprop_eps_placement": Convention(
+        "sqrt(v) + eps, or sqrt(v + eps)", ("outside_sqrt", "inside_sqrt")
+    ),
+    "adagrad_eps": eps_default("the default eps of Adagrad", 1e-10, 1e-8, 1e-7, 1e-6),
+    "adagrad_eps_placement": Convention(
+        "sqrt(sum) + eps, or sqrt(sum + eps)", ("outside_sqrt", "inside_sqrt")
+    ),
+    "adadelta_eps": eps_default("the default eps of Adadelta", 1e-6, 1e-7, 1e-8, 1e-5),
     "loss_dy": Convention("any: backward of a loss takes another dy than 1", ("one", "any")),
     "eval_backward": Convention(
         "whether there is a backward in eval mode", ("present", "absent"), loosens=True

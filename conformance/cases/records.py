@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from backcheck.conformance.cases.changes import Change, Strides
+from backcheck.conformance.cases.conventions import CONVENTIONS
 from backcheck.conformance.cases.draws import Draw, indices, normal
 from backcheck.oracle.architectures import Node
 from backcheck.oracle.lazy import evaluate
@@ -81,7 +82,8 @@ class Case:
 
 def case(name: str, **values: Any) -> Case:
     """Each keyword is a field of `Case`, a draw for an array, an option or the size of an axis."""
-    fields = {key: values.pop(key) for key in list(values) if key in Case.__annotations__}
+    listed = Case.__annotations__.keys() - {"base"}  # that is an option of `rope`
+    fields = {key: values.pop(key) for key in list(values) if key in listed}
     if not isinstance(fields.get("sizes", {}), dict):  # an option of `mlp`
         values["sizes"] = fields.pop("sizes")
     if lead := fields.get("lead"):
@@ -142,6 +144,12 @@ class Operation:
     layouts: Mapping[str, str] = field(default_factory=dict)
     also_right: tuple[Mapping[str, Any], ...] = ()  # keywords of the reference that count as noise
     architecture: Callable[..., list[Node]] | None = None  # a model's layers, from its options
+    # Axes whose size follows from the other sizes and the options, unless the case gives one.
+    tied: Mapping[str, Callable[[Mapping[str, Any]], int]] = field(default_factory=dict)
+
+    # So that an adapter stays right when the catalogue grows:
+    opt_in: tuple[str, ...] = ()  # options that a function gets only by name, never by **kwargs
+    may_be_helper: bool = False  # a function of this name with other arguments is left alone
 
     # What the explorer must know beyond the axes:
     indices: Mapping[str, str] = field(default_factory=dict)  # array: the axis that it points into
@@ -189,11 +197,27 @@ class Operation:
     @property
     def parameters(self) -> list[str]:
         """The differentiable arrays that belong to the layer, and not to the batch."""
-        return [name for name in self.differentiable if name not in ("x", "q", "k", "v")]
+        of_the_batch = ("x", "q", "k", "v", *self.options)
+        return [name for name in self.differentiable if name not in of_the_batch]
 
     @property
     def all_conventions(self) -> list[str]:
         return list(dict.fromkeys([*self.layouts.values(), *self.conventions]))
+
+    def option_set_by(self, convention: str) -> str | None:
+        """The option whose default this convention is: one that it names, or its namesake."""
+        option = CONVENTIONS[convention].default_of or convention
+        return option if option in self.options else None
+
+    def left_out(self, options: Mapping[str, Any]) -> list[str]:
+        """The arrays that it does not have under these options."""
+        is_plain = "affine" in self.options and not options.get("affine", True)
+        return self.parameters if is_plain else []
+
+    def in_a_model(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A model may pass a layer's options on with **, so those it may not know are left out."""
+        unusual = (*self.opt_in, *self.arrays)
+        return {k: v for k, v in options.items() if k not in unusual or v != self.options[k]}
 
     def axes(self, array: str, own: Case) -> list[str]:
         """Their names. An axis that the case gives no size is left out."""
@@ -201,19 +225,23 @@ class Operation:
         for axis in (self.output if array == "output" else self.arrays.get(array, "")).split():
             if axis == "...":
                 names += [ROWS] * (ROWS in own.sizes) if own.lead is None else [""] * len(own.lead)
-            elif axis in own.sizes or array == "output":
+            elif axis in own.sizes or axis in self.tied or array == "output":
                 names.append(axis)
         return names
 
     def shape(self, array: str, own: Case) -> Shape:
         lead = iter(own.lead or ())
-        return tuple(own.sizes[axis] if axis else next(lead) for axis in self.axes(array, own))
+        known = {**self.options, **own.options, **own.sizes}
+        sizes = {**{axis: size(known) for axis, size in self.tied.items()}, **own.sizes}
+        return tuple(sizes[axis] if axis else next(lead) for axis in self.axes(array, own))
 
     def draw(self, own: Case, rng: np.random.Generator, dtype: str | None) -> Drawn:
         """`dtype` is the declared one, if there is any."""
         arrays = {}
         for name, axes in self.arrays.items():
             if name in self.options and name not in own.draws:  # such as a mask
+                continue
+            if name in self.left_out(own.options):
                 continue
             draw = own.draws.get(name) or self.draws.get(name) or normal()
             if own.base and name in self.indices:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.conformance.cases.conventions import CONVENTIONS, PRECISION
+from backcheck.conformance.cases.conventions import PRECISION
 from backcheck.conformance.cases.draws import generator
 from backcheck.conformance.cases.records import REQUIRED, Case, Operation, SameAs
 from backcheck.conformance.cases.settings import Settings
@@ -75,13 +75,13 @@ class Trial:
         """Its default options, under the declared conventions."""
         options = dict(operation.options)
         for name in operation.conventions:
-            if option := CONVENTIONS[name].default_of:
+            if option := operation.option_set_by(name):
                 options[option] = self.convention(name, operation.name)
         return options
 
     def formula(self, operation: Operation) -> dict[str, Any]:
         """The conventions that its reference follows."""
-        names = (name for name in operation.conventions if not CONVENTIONS[name].default_of)
+        names = (name for name in operation.conventions if not operation.option_set_by(name))
         return {name: self.convention(name, operation.name) for name in names}
 
     @cached_property

@@ -4,16 +4,20 @@ from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.catalogue import (
     activations,
     attention,
+    convolutions,
     dense,
     losses,
     models,
     norms,
+    recurrent,
     training,
     windows,
 )
 
+FAMILIES = (
+    *(dense, activations, norms, convolutions, windows, attention, recurrent),
+    *(losses, training, models),
+)
 CATALOGUE: dict[str, Operation] = {
-    operation.name: operation
-    for family in (dense, activations, norms, windows, attention, losses, training, models)
-    for operation in family.OPERATIONS
+    operation.name: operation for family in FAMILIES for operation in family.OPERATIONS
 }

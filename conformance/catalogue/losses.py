@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,12 +36,20 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 
 
 def cross_entropy(
-    logits: Tensor, targets: Tensor, ignore_index: int = -100, *, reduction: str = "mean"
+    logits: Tensor,
+    targets: Tensor,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
 ) -> Tensor:
     rows = logits.reshape(-1, logits.shape[-1])
     targets = targets.reshape(rows.shape if targets.is_floating_point() else -1)
-    how = "mean" if reduction == "mean" else "sum"
-    total = F.cross_entropy(rows, targets, ignore_index=ignore_index, reduction=how)
+    how = "sum" if reduction == "batch_mean" else reduction
+    total = F.cross_entropy(
+        rows, targets, ignore_index=ignore_index, reduction=how, label_smoothing=label_smoothing
+    )
+    if reduction == "none":
+        return total.reshape(logits.shape[:-1])
     return total / len(rows) if reduction == "batch_mean" else total
 
 
@@ -64,6 +72,13 @@ def distributions(rng: np.random.Generator, shape: Shape) -> np.ndarray:
 
 
 LEVELS = dealt(0.0, 1.0, 2.5)
+CLASSES: dict[str, Any] = {"N": 6, "C": 5, "targets": integers(5)}
+SOME_IGNORED: dict[str, Any] = {
+    "N": 8,
+    "C": 5,
+    "targets": dealt(0, 2, 4, -100),
+    "needs": ("ignore_index",),
+}
 
 
 def regression(name: str, reference: Callable[..., Tensor], *conventions: str) -> Operation:
@@ -99,7 +114,8 @@ OPERATIONS = [
         "cross_entropy",
         cross_entropy,
         arrays={"logits": "N C", "targets": "N"},
-        options={"ignore_index": -100},
+        options={"ignore_index": -100, "label_smoothing": 0.0, "reduction": "mean"},
+        opt_in=("label_smoothing", "reduction"),
         constants=("targets",),
         conventions=(
             "reduction",
@@ -155,6 +171,19 @@ OPERATIONS = [
                 logits=rows_scaled(1, 500),
                 extreme=True,
             ),
+            example("smoothed", **CLASSES, label_smoothing=0.1),
+            case("smoothed-ignored", **SOME_IGNORED, label_smoothing=0.3),
+            case(
+                "smoothed-confident",
+                **CLASSES,
+                label_smoothing=0.1,
+                logits=rows_scaled(1, 500),
+                extreme=True,
+            ),
+            example("per-token", **CLASSES, reduction="none"),
+            case("per-token-ignored", **SOME_IGNORED, reduction="none"),
+            case("per-token-smoothed", **CLASSES, reduction="none", label_smoothing=0.2),
+            case("summed", **CLASSES, reduction="sum", needs=("reduction",)),
         ],
     ),
     regression("mse", mse, "mse_factor"),

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from backcheck.conformance.cases.conventions import CONVENTIONS
 from backcheck.conformance.cases.draws import (
     normal,
     spanning,
 )
 from backcheck.conformance.cases.records import (
     REQUIRED,
+    Case,
     Operation,
     case,
     example,
@@ -123,6 +125,40 @@ def adam(name: str, weight_decay: float) -> Operation:
     )
 
 
+def adaptive(
+    name: str, options: dict[str, Any], others: dict[str, Any], *own: Case, near_eps: float
+) -> Operation:
+    """`others` holds a second value for each option. At `near_eps`, eps matters to a gradient."""
+    usual: dict[str, Any] = {"shapes": MIXED, "steps": 10}
+    conventions = (f"{name}_eps", f"{name}_eps_placement")
+    return Operation(
+        name,
+        stock_optimizer,
+        form="optimizer",
+        arrays={"params": "list", "grads": "list"},
+        options=options,
+        draws={"params": normal(0.1)},
+        conventions=tuple(own for own in conventions if own in CONVENTIONS),
+        longest={"steps": 1100},
+        may_be_helper=True,
+        cases=[
+            example("one-tensor", shapes=[(2, 3)], steps=5),
+            case("equal-shapes", shapes=EQUAL, steps=10),
+            case("mixed-shapes", **usual),
+            *(
+                case(f"other-{option.replace('_', '-')}", **usual, **{option: value})
+                for option, value in others.items()
+            ),
+            case("all-options", shapes=MIXED, steps=20, **others),
+            case("gradients-near-eps", **usual, grads=normal(near_eps)),
+            case("large-gradients", **usual, grads=normal(1e4)),
+            case("zero-gradients", shapes=MIXED, steps=30, grads=fading),
+            case("many-steps", shapes=[(5,)], steps=300),
+            *own,
+        ],
+    )
+
+
 def ladder(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     """Logits of the probabilities 0.4, 0.3, 0.2 and 0.1, shuffled in each row."""
     rows = np.broadcast_to(np.log([0.4, 0.3, 0.2, 0.1]), shape)
@@ -151,6 +187,45 @@ OPERATIONS = [
     ),
     adam("adam", weight_decay=0.0),
     adam("adamw", weight_decay=0.01),
+    adaptive(
+        "rmsprop",
+        {
+            "lr": 0.01,
+            "alpha": 0.99,
+            "eps": 1e-8,
+            "weight_decay": 0.0,
+            "momentum": 0.0,
+            "centered": False,
+        },
+        {"lr": 0.003, "alpha": 0.8, "eps": 0.01, "weight_decay": 0.3, "momentum": 0.7},
+        case("centered", shapes=MIXED, steps=20, centered=True, grads=normal(mean=1)),
+        case("centered-momentum", shapes=MIXED, steps=10, centered=True, momentum=0.7),
+        near_eps=1e-7,
+    ),
+    adaptive(
+        "adagrad",
+        {
+            "lr": 0.01,
+            "lr_decay": 0.0,
+            "weight_decay": 0.0,
+            "initial_accumulator_value": 0.0,
+            "eps": 1e-10,
+        },
+        {
+            "lr": 0.05,
+            "lr_decay": 0.2,
+            "weight_decay": 0.3,
+            "initial_accumulator_value": 0.1,
+            "eps": 0.01,
+        },
+        near_eps=3e-10,
+    ),
+    adaptive(
+        "adadelta",
+        {"lr": 1.0, "rho": 0.9, "eps": 1e-6, "weight_decay": 0.0},
+        {"lr": 0.4, "rho": 0.7, "eps": 1e-3, "weight_decay": 0.3},
+        near_eps=3e-3,
+    ),
     Operation(
         "clip_grad_norm",
         clip_grad_norm,

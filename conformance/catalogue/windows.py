@@ -1,8 +1,8 @@
-"""Convolution and pooling."""
+"""Pooling and upsampling."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from backcheck.conformance.cases.draws import (
@@ -18,36 +18,49 @@ from backcheck.conformance.cases.records import (
     case,
     example,
     scales,
-    two_backwards,
 )
 from backcheck.oracle.lazy import F
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+Sides = int | Sequence[int]  # one number, or the height and the width
 
-def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0
+
+def _window(kernel: Sides, stride: Sides | None, padding: Sides, oblong: bool) -> list[Any]:
+    window = [kernel, stride or kernel, padding]
+    if not oblong and not all(isinstance(own, int) for own in window):
+        raise ValueError("a pair of sizes takes oblong")
+    return window
+
+
+def max_pool2d(
+    x: Tensor, kernel: Sides, stride: Sides | None = None, padding: Sides = 0, oblong: bool = False
 ) -> Tensor:
-    return F.conv2d(x, weight, bias, stride, padding)
-
-
-def max_pool2d(x: Tensor, kernel: int, stride: int | None = None, padding: int = 0) -> Tensor:
-    return F.max_pool2d(x, kernel, stride or kernel, padding)
+    return F.max_pool2d(x, *_window(kernel, stride, padding, oblong))
 
 
 def avg_pool2d(
     x: Tensor,
-    kernel: int,
-    stride: int | None = None,
-    padding: int = 0,
+    kernel: Sides,
+    stride: Sides | None = None,
+    padding: Sides = 0,
+    oblong: bool = False,
     *,
     avg_pool_padding: str = "counted",
 ) -> Tensor:
     counted = avg_pool_padding == "counted"
-    return F.avg_pool2d(x, kernel, stride or kernel, padding, count_include_pad=counted)
+    return F.avg_pool2d(x, *_window(kernel, stride, padding, oblong), count_include_pad=counted)
 
 
+def upsample(
+    x: Tensor, scale_factor: int = 2, mode: str = "nearest", align_corners: bool = False
+) -> Tensor:
+    return F.interpolate(x, None, scale_factor, mode, align_corners or None)
+
+
+OBLONG: dict[str, Any] = {"N": 2, "C": 3, "H": 7, "W": 9, "oblong": True}
+SMALL: dict[str, Any] = {"N": 2, "C": 3, "H": 4, "W": 5}
 IMAGES = {"x": "image_layout", "output": "image_layout"}
 
 
@@ -57,7 +70,8 @@ def pooling(name: str, reference: Callable[..., Tensor], *own: Case, **fields: A
         reference,
         arrays={"x": "N C H W"},
         output="N C Ho Wo",
-        options={"kernel": REQUIRED, "stride": SameAs("kernel"), "padding": 0},
+        options={"kernel": REQUIRED, "stride": SameAs("kernel"), "padding": 0, "oblong": False},
+        opt_in=("oblong",),
         layouts=IMAGES,
         cases=[
             example("plain", N=1, C=2, H=4, W=6, kernel=2),
@@ -76,39 +90,17 @@ def pooling(name: str, reference: Callable[..., Tensor], *own: Case, **fields: A
             case("large-image", N=2, C=5, H=34, W=38, kernel=2),
             *scales(N=2, C=3, H=4, W=6, kernel=2),
             *own,
+            example("oblong", **OBLONG, kernel=[2, 3]),
+            case("oblong-one-row", **OBLONG, kernel=[1, 2]),
+            case("oblong-overlap", **OBLONG, kernel=[3, 2], stride=1),
+            case("oblong-stride", **OBLONG, kernel=[3, 2], stride=[1, 2]),
+            case("oblong-padding", **OBLONG, kernel=[2, 4], stride=[2, 3], padding=[1, 2]),
         ],
         **fields,
     )
 
 
 OPERATIONS = [
-    Operation(
-        "conv2d",
-        conv2d,
-        arrays={"x": "N C H W", "weight": "O C kh kw", "bias": "O"},
-        output="N O Ho Wo",
-        options={"stride": 1, "padding": 0},
-        conventions=("biases",),
-        longest={"kh": 9, "kw": 9},
-        layouts={**IMAGES, "weight": "kernel_layout"},
-        cases=[
-            example("plain", N=2, C=3, O=4, H=5, W=6, kh=3, kw=3),
-            case("square", N=3, C=3, O=3, H=5, W=5, kh=3, kw=3),
-            case("oblong-kernel", N=2, C=3, O=4, H=6, W=7, kh=2, kw=3),
-            case("1x1", N=2, C=3, O=4, H=5, W=6, kh=1, kw=1),
-            case("one-channel", N=1, C=1, O=2, H=4, W=5, kh=2, kw=2),
-            case("stride", N=2, C=3, O=4, H=7, W=9, kh=3, kw=3, stride=2),
-            case("stride-remainder", N=2, C=3, O=4, H=8, W=6, kh=3, kw=3, stride=2),
-            case("gaps", N=2, C=2, O=3, H=9, W=7, kh=2, kw=2, stride=3),
-            case("padding", N=2, C=3, O=4, H=5, W=6, kh=3, kw=3, padding=1),
-            case("wide-padding", N=2, C=2, O=3, H=4, W=5, kh=3, kw=2, padding=2),
-            example("stride-padding", N=2, C=3, O=4, H=8, W=7, kh=3, kw=3, stride=2, padding=1),
-            case("many-channels", N=2, C=19, O=17, H=6, W=7, kh=5, kw=5),
-            case("long-batch", N=17, C=1, O=2, H=17, W=19, kh=3, kw=3),
-            *scales(N=2, C=2, O=3, H=4, W=5, kh=3, kw=3, bias=normal(1e-3)),
-            two_backwards(N=2, C=2, O=3, H=4, W=5, kh=3, kw=3),
-        ],
-    ),
     pooling(
         "max_pool2d",
         max_pool2d,
@@ -119,4 +111,24 @@ OPERATIONS = [
         case("huge", N=2, C=3, H=4, W=6, kernel=2, x=uniform(-9e12, -1e12), extreme=True),
     ),
     pooling("avg_pool2d", avg_pool2d, conventions=("avg_pool_padding",)),
+    Operation(
+        "upsample",
+        upsample,
+        arrays={"x": "N C H W"},
+        output="N C Ho Wo",
+        options={"scale_factor": 2, "mode": "nearest", "align_corners": False},
+        layouts=IMAGES,
+        longest={"H": 1100, "W": 1100},  # float32 cannot place a pixel finely in a larger image
+        may_be_helper=True,
+        cases=[
+            example("plain", **SMALL),
+            case("square", N=3, C=3, H=3, W=3),
+            case("times-3", **SMALL, scale_factor=3),
+            *scales(**SMALL),
+            example("bilinear", **SMALL, mode="bilinear"),
+            case("bilinear-times-3", **SMALL, mode="bilinear", scale_factor=3),
+            case("corners", **SMALL, mode="bilinear", align_corners=True),
+            case("corners-one-row", N=2, C=3, H=1, W=5, mode="bilinear", align_corners=True),
+        ],
+    ),
 ]

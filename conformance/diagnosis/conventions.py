@@ -34,10 +34,11 @@ def candidates(lab: Lab, signature: Signature, suspected: Mapping[str, Any]) -> 
         }
         return (known | other for other in combinations(trial, layouts))
     # The default of an option does not matter to a function that is given the option.
-    given = trial.options if signature.takes_any else signature.takes
-    names = trial.operation.all_conventions
+    operation = trial.operation
+    given = [name for name in trial.options if signature.accepts(name, operation.opt_in)]
+    names = operation.all_conventions
     return combinations(
-        trial, [name for name in names if CONVENTIONS[name].default_of not in given]
+        trial, [name for name in names if operation.option_set_by(name) not in given]
     )
 
 

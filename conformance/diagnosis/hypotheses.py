@@ -64,11 +64,15 @@ def _other_options(given: Given) -> Iterator[tuple[Known, dict[str, Any]]]:
         if default is not REQUIRED:
             yield Known(f"the option {name} is ignored"), {name: value}
     for name in given.operation.conventions:
-        convention = CONVENTIONS[name]
-        for choice in convention.choices:
-            if convention.default_of and choice != given.defaults["eps"]:
-                yield Known(f"eps is fixed at {choice:g}, whatever is asked for"), {"eps": choice}
-            elif not convention.default_of and choice != options.get(name, choice):
+        option = CONVENTIONS[name].default_of
+        for choice in CONVENTIONS[name].choices:
+            if option and choice != given.defaults[option]:
+                shown = choice if isinstance(choice, str) else f"{choice:g}"
+                yield (
+                    Known(f"{option} is fixed at {shown}, whatever is asked for"),
+                    {option: choice},
+                )
+            elif not option and choice != options.get(name, choice):
                 yield (
                     Known(f"it computes what {toml_line(name, choice)} stands for"),
                     {name: choice},

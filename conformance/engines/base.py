@@ -25,6 +25,7 @@ class Call:
     strides: Mapping[Name, Strides] = field(default_factory=dict)  # where not contiguous
     memory: str | None = None  # one of `changes.MEMORY`
     skip_backward: bool = False
+    opt_in: Sequence[str] = ()  # the options that are only for a function that names them
 
     def header(self) -> dict[str, Any]:
         """All but the arrays, as the driver reads it."""
@@ -41,6 +42,9 @@ class Signature:
     takes_any: bool = False
     arrays_by_name: bool = True  # a program finds its arrays in the request, and lists only options
     is_own: bool = True  # it is a function that the user wrote, and no class or library's
+
+    def accepts(self, name: str, opt_in: Sequence[str] = ()) -> bool:
+        return name in self.takes or (self.takes_any and name not in opt_in)
 
 
 @dataclass(frozen=True)

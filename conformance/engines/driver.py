@@ -137,7 +137,9 @@ class Run:
     def invoke(self, function: Any, **arguments: Any) -> Any:
         declared = signature(function)
         offered = {**self.call["options"], **arguments}
-        taken = offered if declared["takes_any"] else declared["takes"]
+        taken = set(declared["takes"])
+        if declared["takes_any"]:
+            taken |= offered.keys() - set(self.call["opt_in"])
         return function(**{name: value for name, value in offered.items() if name in taken})
 
     def record(self, name: str, value: Any, several: bool = False) -> None:

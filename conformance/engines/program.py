@@ -4,8 +4,9 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from backcheck.conformance.cases.changes import LAYOUTS
 from backcheck.conformance.engines import manifest
@@ -33,19 +34,30 @@ class ProgramEngine(Engine):
         self.argv, self.timeout, self.echo = parse_command(command), timeout, echo
         self.name = command
         self.command = shlex.join(["backcheck", "check", "--exec", command])
+        self.supports: dict[str, Signature] = {}
 
     def signatures(self) -> dict[str, Signature]:
-        return self._run([None], manifest.read_signatures)[0]
+        self.supports = self._run([None], manifest.read_signatures)[0]
+        return self.supports
 
     def run(self, calls: Sequence[Call]) -> list[Reply]:
-        replies = self._run(calls, manifest.read_reply)
+        replies = self._run(self._as_supported(calls), manifest.read_reply)
         if calls[0].memory == "dirty-buffers" and not replies[0].filled:
             raise Unsupported("it does not know the request's line `fill nan`")
         return replies
 
     def keep(self, case_id: str, calls: Sequence[Call]) -> str | None:
-        folders = _write(fresh_kept_folder(case_id), calls)
+        folders = _write(fresh_kept_folder(case_id), self._as_supported(calls))
         return shlex.join(["gdb", "--args", *self.argv, *map(str, folders)])
+
+    def _as_supported(self, calls: Sequence[Call]) -> list[Call]:
+        """Without the opt-in options that the `supports` line leaves out."""
+
+        def options(call: Call) -> dict[str, Any]:
+            unwanted = set(call.opt_in) - set(self.supports.get(call.op, Signature(())).takes)
+            return {name: value for name, value in call.options.items() if name not in unwanted}
+
+        return [replace(call, options=options(call)) for call in calls]
 
     def _run(self, calls: Sequence[Call | None], read: Callable[[Path], T]) -> list[T]:
         # A new folder each time, so that no output file can be left over from another case.

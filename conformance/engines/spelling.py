@@ -14,7 +14,10 @@ def unknown_names(
     absent = [op for op in operations if op not in signatures]
     without_reference = []
     for function, signature in signatures.items():
-        if operation := operations.get(function.partition("__")[0]):
+        operation = operations.get(function.partition("__")[0])
+        if operation and is_helper(signature, operation):
+            yield from [_helper_note(function, signature, operation)] * signature.is_own
+        elif operation:
             yield from _misspelt_options(function, signature, operation)
         elif function in ENTRIES:
             continue
@@ -28,6 +31,28 @@ def unknown_names(
             'Write one with @backcheck.reference and declare references = "reference.py", '
             "or start a helper's name with _"
         )
+
+
+def is_helper(signature: Signature, operation: Operation) -> bool:
+    """Whether the function only shares its name with the operation."""
+    if not (operation.may_be_helper and signature.arrays_by_name):
+        return False
+    first = next(iter(operation.arrays))
+    takes_input = first in signature.takes or (signature.takes_any and signature.is_own)
+    return not takes_input or not {*signature.requires} <= {*_arguments(operation)}
+
+
+def _arguments(operation: Operation) -> list[str]:
+    arrays = ["params"] if operation.form == "optimizer" else operation.arrays
+    return list(dict.fromkeys([*arrays, *operation.options]))
+
+
+def _helper_note(function: str, signature: Signature, operation: Operation) -> str:
+    return (
+        f"{function}({', '.join(signature.takes)}) was not checked, since the operation is "
+        f"{operation.name}({', '.join(_arguments(operation))}). "
+        "Use those names, or start a helper's name with _"
+    )
 
 
 def _operation_meant(function: str, absent: Sequence[str]) -> str | None:

@@ -100,6 +100,7 @@ class Form(ABC):
             trial.case.steps,
             strides,
             change.kind if change and change.kind in MEMORY else None,
+            opt_in=trial.operation.opt_in,
         )
 
     def calls(self, trial: Trial, problem: Problem) -> list[Call]:

@@ -39,7 +39,8 @@ class CallForm(Form):
 
     def arguments(self, trial: Trial) -> list[str]:
         operation = trial.operation
-        absent = [*operation.options, *(["bias"] if _has_no_bias(trial) else [])]
+        absent = [*operation.options, *operation.left_out(trial.options)]
+        absent += ["bias"] * _has_no_bias(trial)
         return [name for name in operation.arrays if name not in absent]
 
     def problem(self, trial: Trial, thorough: bool) -> Problem:
@@ -153,6 +154,9 @@ class CallForm(Form):
     def call(self, trial: Trial, problem: Problem, **options: Any) -> Call:
         if self.layout(trial, Name("input", "momentum")) == "old":
             options["momentum"] = 1 - problem.options["momentum"]
+        if "reduction" in trial.operation.opt_in and problem.options["reduction"] == "batch_mean":
+            options["reduction"] = "mean"  # the declaration says what the engine means by that
+        options |= dict.fromkeys(trial.operation.left_out(problem.options))
         call = super().call(trial, problem, **options)
         return replace(call, skip_backward=has_no_backward(trial, call.options))
 

@@ -155,7 +155,8 @@ def _perturbed(
     optimizer, eps = keywords["optimizer"], epsilon("float32") if precision.half else precision.eps
     share = HALF_PERTURBATION * precision.eps if precision.half else PERTURBATION * eps
     # Rounding β₂ moves each of Adam's steps by up to ε / (1 - β₂), all in the same direction.
-    drift = eps / (1 - optimizer["beta2"]) / SAFETY if "beta2" in optimizer else 0
+    decays = (optimizer[name] for name in ("beta2", "alpha", "rho") if name in optimizer)
+    drift = sum(eps / (1 - decay) / SAFETY for decay in decays)
     for _ in range(PAIRS):
         for sign, moved in zip((1, -1), _opposite(arrays, share, rng), strict=True):
             rate = optimizer["lr"] * (1 + sign * drift)

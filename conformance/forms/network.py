@@ -67,10 +67,14 @@ def training_of(trial: Trial) -> dict[str, Any]:
 def described(layers: Sequence[Node]) -> list[dict[str, Any]]:
     """As an adapter gets them."""
     return [
-        {"name": node.name, "op": node.op, **node.options}
+        {"name": node.name, "op": node.op, **_shown_options(node)}
         | ({"layers": described(node.layers)} if node.layers else {})
         for node in layers
     ]
+
+
+def _shown_options(node: Node) -> dict[str, Any]:
+    return CATALOGUE[node.op].in_a_model(node.options) if node.op != "residual" else {}
 
 
 def draw_model(trial: Trial, rng: np.random.Generator) -> Problem:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,11 @@ from backcheck.oracle.precision import epsilon
 
 STEP_COUNT = Name("state", "step_count")
 STEP_WORK = 1500  # the fixed cost of one step, in values
+
+
+class Bounded(NamedTuple):
+    value: np.ndarray
+    bound: np.ndarray  # on an engine's error in it
 
 
 class OptimizerForm(Form):
@@ -56,7 +61,12 @@ def _attempt(trial: Trial, rng: np.random.Generator) -> Problem:
     for name in (name for name in arrays if name.of == "params"):
         weights = np.concatenate([arrays[name][None], truth[name.as_kind("state")]])
         grads, v = arrays[name._replace(of="grads")], truth.get(Name("state", "v", name.number))
-        steps = list(_bounds(trial, weights, grads, v))
+        is_adaptive = trial.operation.name in ("rmsprop", "adagrad", "adadelta")
+        steps = list(
+            _adaptive_bounds(trial, weights, grads)
+            if is_adaptive
+            else _bounds(trial, weights, grads, v)
+        )
         for part in steps[0]:
             bound = np.stack([step[part] for step in steps]) * trial.precision.budget_factor
             bounds[Name("state", part, name.number)] = bound + TINY
@@ -96,3 +106,49 @@ def _bounds(
             bound_w + 2 * eps * w + moved * eps * (8 + 1 / (1 - beta2)) + lr * bound_m / denominator
         )
         yield {"m": bound_m, "v": bound_v, "params": bound_w}
+
+
+def _adaptive_bounds(
+    trial: Trial, weights: np.ndarray, grads: np.ndarray
+) -> Iterator[dict[str, np.ndarray]]:
+    """RMSprop, Adagrad and Adadelta all step along u = g · scale / root(v).
+
+    The error of u is at most what g, the scale and v give at the far ends of their own bounds.
+    """
+    eps, options, name = epsilon(trial.precision.storage), trial.options, trial.operation.name
+    decay, momentum = options["weight_decay"], options.get("momentum", 0)
+    keep = options.get("alpha", options.get("rho", 1))
+    gain = 1 if name == "adagrad" else 1 - keep
+    is_inside = name == "adadelta" or trial.convention(f"{name}_eps_placement") == "inside_sqrt"
+
+    def root(square: np.ndarray) -> np.ndarray:
+        square = np.maximum(square, 0)
+        return np.sqrt(square + options["eps"]) if is_inside else np.sqrt(square) + options["eps"]
+
+    def averaged(old: Bounded, term: np.ndarray, error: np.ndarray) -> Bounded:
+        """Rounding `keep` moves 1 - keep by up to ε, however small that is."""
+        rounding = 4 * eps * (np.abs(old.value) + gain * np.abs(term)) + eps * np.abs(term)
+        return Bounded(keep * old.value + gain * term, keep * old.bound + gain * error + rounding)
+
+    size_b = bound_b = bound_w = zero = np.zeros(weights.shape[1:])
+    v = Bounded(zero + options.get("initial_accumulator_value", 0), zero)
+    mean = squared_steps = Bounded(zero, zero)
+    for t, grad in enumerate(grads.astype(np.float64)):
+        w, moved = np.abs(weights[t]), np.abs(weights[t + 1] - weights[t])
+        signed = grad + decay * weights[t]
+        g, bound_g = np.abs(signed), decay * (bound_w + 2 * eps * w) + eps * np.abs(signed)
+        v = averaged(v, g * g, (2 * g + bound_g) * bound_g)
+        if options.get("centered"):
+            mean = averaged(mean, signed, bound_g)
+        spread = v.value - mean.value**2
+        least = spread - v.bound - (2 * np.abs(mean.value) + mean.bound) * mean.bound
+        u, most = g / root(spread), (g + bound_g) / root(least)
+        if name == "adadelta":
+            u, most = u * root(squared_steps.value), most * root(sum(squared_steps, zero))
+        bound_u = np.abs(most - u) + 8 * eps * u
+        squared_steps = averaged(squared_steps, u * u, (2 * u + bound_u) * bound_u)
+        bound_b = momentum * (bound_b + 4 * eps * (size_b + u)) + bound_u
+        size_b = momentum * size_b + u
+        lr = options["lr"] / (1 + t * options.get("lr_decay", 0))
+        bound_w = bound_w + 2 * eps * (w + 2 * moved) + lr * bound_b
+        yield {"params": bound_w}

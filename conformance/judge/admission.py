@@ -7,6 +7,7 @@ from backcheck.conformance.cases.changes import LAYOUTS
 from backcheck.conformance.cases.conventions import toml_line
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.engines.base import Engine, Signature
+from backcheck.conformance.engines.spelling import is_helper
 from backcheck.conformance.forms import form_of
 from backcheck.conformance.judge.results import Finding
 
@@ -23,24 +24,46 @@ def applies(engine: Engine, trial: Trial) -> bool:
     return not case.promise or trial.convention(case.promise[0]) == case.promise[1]
 
 
+def is_asked_for(trial: Trial, signature: Signature | None) -> bool:
+    """The cases of an opt-in option exist only for a function that names it."""
+    opt_in = trial.operation.opt_in
+    return signature is None or not set(_not_taken(trial, signature)) & set(opt_in)
+
+
 def turned_away(trial: Trial, signature: Signature | None) -> Finding | None:
     operation, derived = trial.operation, trial.case.base is not None
     finding = Finding(trial.id, trial.function, "unsupported", derived=derived, reason="declined")
-    if signature is None:
+    if signature is None or is_helper(signature, operation):
         return replace(finding, reason="absent", message="not implemented")
     arrays = form_of(trial).arguments(trial)
-    known = [*arrays, *operation.options, *operation.further_arguments]
+    known = [*arrays, *operation.left_out(trial.options), *operation.options]
+    known += operation.further_arguments
     if unknown := [name for name in signature.requires if name not in known]:
         message = f"{trial.function} has no argument {unknown[0]}{suggestion(unknown[0], known)}"
         return replace(finding, verdict="error", reason=None, message=message)
-    needed = [*(arrays if signature.arrays_by_name else ()), *trial.needs]
-    if not signature.takes_any and (left_out := [n for n in needed if n not in signature.takes]):
+    if left_out := _not_taken(trial, signature):
         message = f"takes no {', '.join(left_out)}"
     elif declared := ruled_out_by(trial):
         message = f"ruled out by {toml_line(declared, trial.convention(declared))}"
     else:
         return None
     return replace(finding, message=message)
+
+
+def _not_taken(trial: Trial, signature: Signature) -> list[str]:
+    """The arrays and options that the case needs, and the function has no argument for."""
+    operation = trial.operation
+    arrays = form_of(trial).arguments(trial) if signature.arrays_by_name else []
+    needed = [*arrays, *trial.needs]
+    # A norm that has no argument which could be a weight needs no flag to say so.
+    is_closed = signature.arrays_by_name and not signature.takes_any
+    if (
+        is_closed
+        and operation.left_out(trial.options)
+        and {*signature.takes} <= {*arrays, *operation.options}
+    ):
+        needed.remove("affine")
+    return [name for name in needed if not signature.accepts(name, operation.opt_in)]
 
 
 def ruled_out_by(trial: Trial) -> str | None:

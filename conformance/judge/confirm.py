@@ -17,7 +17,7 @@ NEAR_ENOUGH = 4e-4
 def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation]:
     """Of all the cases of one operation. If they prove nothing, the first becomes an error."""
     first, *others = observations
-    if any(own.finding.bad for own in observations):
+    if first.finding.reason == "absent" or any(own.finding.bad for own in observations):
         return [first, *others]
     if all(own.finding.verdict == "unsupported" for own in observations):
         finding = replace(
@@ -48,7 +48,9 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
 def _why_nothing(observations: Sequence[Observation]) -> str:
     trial, operation = observations[0].trial, observations[0].trial.operation
     reasons = list(dict.fromkeys(str(own.finding.message) for own in observations))
-    arguments = [*form_of(trial).arguments(trial), *operation.options]
+    options = [name for name in operation.options if name not in operation.opt_in]
+    options += [name for name in trial.needs if name not in options]
+    arguments = [*form_of(trial).arguments(trial), *options]
     message = f"nothing of it was compared: {reasons[0]}. Its arguments are {', '.join(arguments)}"
     if reasons[0] == "takes no bias" and "biases" in operation.conventions:
         return f'{message}; if it has no bias under any name, declare biases = "absent"'

@@ -4,6 +4,7 @@ Every sum is taken term by term, as a scalar loop would, and many formulas are t
 longer ones. It must never fail.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -72,7 +73,17 @@ def gelu_tanh(x):
     return 0.5 * x * (1 + t), lambda dy: {"x": dy * slope}
 
 
-def softmax(x):
+def _along(dim, function, x):
+    """A function of the last axis, on the axis `dim`."""
+    y, back = function(x.swapaxes(dim, -1))
+    return y.swapaxes(dim, -1), lambda dy: {"x": back(dy.swapaxes(dim, -1))["x"].swapaxes(dim, -1)}
+
+
+def softmax(x, dim=-1):
+    return _along(dim, _softmax, x)
+
+
+def _softmax(x):
     e = np.exp(x - x.max(-1, keepdims=True))
     y = e * (1 / _total(e))
     return y, lambda dy: {"x": y * dy - y * _total(y * dy)}
@@ -103,7 +114,14 @@ def _standardized(x, eps):
     return (x - mean) * inverse, mean, var, backward
 
 
-def layer_norm(x, weight, bias, eps):
+def _or_neutral(x, axis, weight, bias=None):
+    """A norm with no weight has a weight of ones and a bias of zeros."""
+    ones = np.ones(x.shape[axis], x.dtype)
+    return ones if weight is None else weight, np.zeros_like(ones) if bias is None else bias
+
+
+def layer_norm(x, weight=None, bias=None, eps=1e-5, affine=True):
+    weight, bias = _or_neutral(x, -1, weight, bias)
     x_hat, _, _, back = _standardized(x, eps)
     return x_hat * weight + bias, lambda dy: {
         "x": back(dy * weight),
@@ -112,7 +130,8 @@ def layer_norm(x, weight, bias, eps):
     }
 
 
-def rms_norm(x, weight, eps):
+def rms_norm(x, weight=None, eps=1e-5, affine=True):
+    weight, _ = _or_neutral(x, -1, weight)
     inverse = 1 / np.sqrt(_total(x * x) / x.shape[-1] + eps)
 
     def backward(dy):
@@ -123,8 +142,18 @@ def rms_norm(x, weight, eps):
 
 
 def batch_norm(
-    x, weight, bias, running_mean=None, running_var=None, training=True, momentum=0.1, eps=1e-5
+    x,
+    weight=None,
+    bias=None,
+    running_mean=None,
+    running_var=None,
+    training=True,
+    momentum=0.1,
+    eps=1e-5,
+    affine=True,
 ):
+    weight, bias = _or_neutral(x, 1, weight, bias)
+
     def by_channel(values):
         return values.swapaxes(0, 1).reshape(len(weight), -1)
 
@@ -150,29 +179,48 @@ def batch_norm(
     return restored(x_hat * weight[:, None] + bias[:, None]), backward
 
 
-def _windows(x, size, stride, padding, fill):
+def _pair(sizes):
+    return (sizes, sizes) if isinstance(sizes, int) else tuple(sizes)
+
+
+def _windows(x, size, stride, padding, fill, dilation=1):
     """[N, Ho, Wo, C, kh·kw], and the way back."""
-    padded = np.pad(
-        x, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=fill
-    )
-    cells = np.lib.stride_tricks.sliding_window_view(padded, size, axis=(2, 3))[
-        :, :, ::stride, ::stride
-    ]
+    (down, across), (top, left) = _pair(stride), _pair(padding)
+    padded = np.pad(x, [(0, 0), (0, 0), (top, top), (left, left)], constant_values=fill)
+    span = [(taps - 1) * dilation + 1 for taps in size]
+    cells = np.lib.stride_tricks.sliding_window_view(padded, span, axis=(2, 3))
+    cells = cells[:, :, ::down, ::across, ::dilation, ::dilation]
     height, width = cells.shape[2:4]
 
     def back(dcells):
         dx = np.zeros_like(padded)
         for cell, (i, j) in enumerate(np.ndindex(*size)):
-            dx[:, :, i::stride, j::stride][:, :, :height, :width] += dcells[..., cell].transpose(
-                0, 3, 1, 2
-            )
-        return dx[:, :, padding : padding + x.shape[2], padding : padding + x.shape[3]]
+            seen = dx[:, :, i * dilation :: down, j * dilation :: across]
+            seen[:, :, :height, :width] += dcells[..., cell].transpose(0, 3, 1, 2)
+        return dx[:, :, top : top + x.shape[2], left : left + x.shape[3]]
 
     return cells.reshape(*cells.shape[:4], -1).transpose(0, 2, 3, 1, 4), back
 
 
-def conv2d(x, weight, bias=None, stride=1, padding=0):
-    cells, back = _windows(x, weight.shape[2:], stride, padding, 0)
+def _in_groups(function, groups, x, weight, bias, *options):
+    biases = [None] * groups if bias is None else np.split(bias, groups)
+    parts = zip(np.split(x, groups, 1), np.split(weight, groups), biases, strict=True)
+    ys, backs = zip(*(function(*part, *options) for part in parts), strict=True)
+
+    def backward(dy):
+        found = [back(own) for back, own in zip(backs, np.split(dy, groups, 1), strict=True)]
+        axes = {"x": 1, "weight": 0, "bias": 0}
+        return {n: np.concatenate([own[n] for own in found], axis) for n, axis in axes.items()}
+
+    return np.concatenate(ys, 1), backward
+
+
+def conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    return _in_groups(_convolved, groups, x, weight, bias, stride, padding, dilation)
+
+
+def _convolved(x, weight, bias, stride, padding, dilation):
+    cells, back = _windows(x, weight.shape[2:], stride, padding, 0, dilation)
     y, dense = linear(cells.reshape(*cells.shape[:3], -1), weight.reshape(len(weight), -1), bias)
 
     def backward(dy):
@@ -191,15 +239,16 @@ def _pooled(y, back, share):
     }
 
 
-def max_pool2d(x, kernel, stride, padding):
-    cells, back = _windows(x, (kernel, kernel), stride, padding, -np.inf)
+def max_pool2d(x, kernel, stride, padding, oblong=False):
+    cells, back = _windows(x, _pair(kernel), stride, padding, -np.inf)
     tied = (cells == cells.max(-1, keepdims=True)).astype(x.dtype)
     return _pooled(cells.max(-1), back, tied / _total(tied))
 
 
-def avg_pool2d(x, kernel, stride, padding):
-    cells, back = _windows(x, (kernel, kernel), stride, padding, 0)
-    return _pooled(_total(cells / kernel**2)[..., 0], back, np.ones_like(cells) / kernel**2)
+def avg_pool2d(x, kernel, stride, padding, oblong=False):
+    cells, back = _windows(x, _pair(kernel), stride, padding, 0)
+    area = cells.shape[-1]
+    return _pooled(_total(cells / area)[..., 0], back, np.ones_like(cells) / area)
 
 
 def flatten(x):
@@ -240,16 +289,27 @@ def add_positions(x):
     return x + sinusoidal_positions(*x.shape[1:]), lambda dy: {"x": dy}
 
 
-def attention(q, k, v, causal, mask=None):
-    seen = np.ones((q.shape[2], k.shape[2]), bool)
-    seen = (np.tril(seen) if causal else seen) & (True if mask is None else mask)
+def attention(q, k, v, causal, mask=None, enable_gqa=False, offset=0, window=None, softcap=None):
+    group = q.shape[1] // k.shape[1]
+    k, v = np.repeat(k, group, 1), np.repeat(v, group, 1)
+    behind = offset + np.arange(q.shape[2])[:, None] - np.arange(k.shape[2])
+    seen = abs(behind) < (window or math.inf)
+    seen = (seen & (behind >= 0) if causal else seen) & (True if mask is None else mask)
     scale = 1 / math.sqrt(q.shape[3])
-    p = softmax(np.where(seen, _matmul(q, k.mT) * scale, -1e30))[0] * seen
+    scores, slope = _matmul(q, k.mT) * scale, 1
+    if softcap:
+        capped = np.tanh(scores / softcap)
+        scores, slope = softcap * capped, 1 - capped * capped
+    p = softmax(np.where(seen, scores, -1e30))[0] * seen
     y = _matmul(p, v)
 
+    def shared(grad):
+        return _total(grad.reshape(len(grad), -1, group, *grad.shape[2:]), 2, False)
+
     def backward(dy):
-        dscores = p * (_matmul(dy, v.mT) - _total(dy * y)) * scale
-        return {"q": _matmul(dscores, k), "k": _matmul(dscores.mT, q), "v": _matmul(p.mT, dy)}
+        dscores = p * (_matmul(dy, v.mT) - _total(dy * y)) * scale * slope
+        grads = {"q": _matmul(dscores, k), "k": _matmul(dscores.mT, q), "v": _matmul(p.mT, dy)}
+        return grads | {name: shared(grads[name]) for name in "kv"}
 
     return y, backward
 
@@ -283,13 +343,19 @@ def cached_attention(x, wq, wk, wv, wo, heads, chunk):
     return multi_head_attention(x, wq, wk, wv, wo, heads, causal=True)[0]
 
 
-def cross_entropy(logits, targets, ignore_index=-100):
+def cross_entropy(logits, targets, ignore_index=-100, label_smoothing=0.0, reduction="mean"):
     top = logits.max(-1, keepdims=True)
     log_sum = top + np.log(_total(np.exp(logits - top)))
     counted = (targets != ignore_index)[..., None]
     one_hot = (targets[..., None] == np.arange(logits.shape[-1])) & counted
-    gradient = (softmax(logits)[0] * counted - one_hot) / int(counted.sum())
-    return _mean_of_all((log_sum - logits)[one_hot]), lambda dy: {"logits": dy * gradient}
+    spread = label_smoothing / logits.shape[-1]
+    wanted = (one_hot * (1 - label_smoothing) + counted * spread).astype(logits.dtype)
+    losses = _total(np.where(wanted > 0, log_sum - logits, 0) * wanted, keepdims=False)
+    gradient = softmax(logits)[0] * counted - wanted
+    if reduction == "none":
+        return losses, lambda dy: {"logits": dy[..., None] * gradient}
+    divisor = int(counted.sum()) if reduction == "mean" else 1
+    return _total(losses.ravel())[0] / divisor, lambda dy: {"logits": dy * gradient / divisor}
 
 
 def mse(prediction, target):
@@ -362,6 +428,286 @@ def next_token_probabilities(logits, temperature, top_k, top_p):
     p = p / _total(p)
     p = p * ((better * p[..., None, :]).sum(-1) < (top_p or math.inf))
     return p / _total(p)
+
+
+def silu(x):
+    s = 1 / (1 + np.exp(-x))
+    return x * s, lambda dy: {"x": dy * (s + x * s * (1 - s))}
+
+
+def leaky_relu(x, negative_slope):
+    y = np.maximum(x, 0) + negative_slope * np.minimum(x, 0)
+    return y, lambda dy: {"x": np.where(x >= 0, dy, negative_slope * dy)}
+
+
+def elu(x, alpha):
+    y = np.where(x > 0, x, alpha * (np.exp(np.minimum(x, 0)) - 1))
+    return y, lambda dy: {"x": dy * np.where(x > 0, 1, y + alpha)}
+
+
+def selu(x):
+    y, back = elu(x, 1.6732632423543772)
+    factor = 1.0507009873554805
+    return factor * y, lambda dy: back(factor * dy)
+
+
+def softplus(x, beta, threshold):
+    z = beta * x
+    smooth = (np.maximum(z, 0) + np.log(1 + np.exp(-abs(z)))) / beta
+    is_linear = z > threshold
+    return np.where(is_linear, x, smooth), lambda dy: {
+        "x": np.where(is_linear, dy, dy * sigmoid(z)[0])
+    }
+
+
+def _gated(activation, x):
+    gate, value = np.split(x, 2, -1)
+    opened, back = activation(gate)
+    return opened * value, lambda dy: {
+        "x": np.concatenate([back(dy * value)["x"], dy * opened], -1)
+    }
+
+
+def swiglu(x):
+    return _gated(silu, x)
+
+
+def geglu(x):
+    return _gated(gelu, x)
+
+
+def _log_softmax(x):
+    peak = x.max(-1, keepdims=True)
+    y = x - (peak + np.log(_total(np.exp(x - peak))))
+    return y, lambda dy: {"x": dy - np.exp(y) * _total(dy)}
+
+
+def log_softmax(x, dim):
+    return _along(dim, _log_softmax, x)
+
+
+def group_norm(x, num_groups, weight=None, bias=None, eps=1e-5, affine=True):
+    weight, bias = (own[:, None, None] for own in _or_neutral(x, 1, weight, bias))
+    rows, _, _, back = _standardized(x.reshape(len(x), num_groups, -1), eps)
+    x_hat = rows.reshape(x.shape)
+
+    def backward(dy):
+        return {
+            "x": back((dy * weight).reshape(rows.shape)).reshape(x.shape),
+            "weight": _total_of_rows(np.moveaxis(dy * x_hat, 1, -1)),
+            "bias": _total_of_rows(np.moveaxis(dy, 1, -1)),
+        }
+
+    return x_hat * weight + bias, backward
+
+
+def _spread_out(x, weight, bias, stride, padding, extra, dilation):
+    """Each pixel adds its multiple of the kernel to the output."""
+    sides = zip(x.shape[2:], weight.shape[2:], _pair(padding), _pair(extra), strict=True)
+    size = [(n - 1) * stride + (taps - 1) * dilation + 1 - 2 * p + e for n, taps, p, e in sides]
+    blank = np.zeros((len(x), weight.shape[1], *size), x.dtype)
+    cells, scatter = _windows(blank, weight.shape[2:], stride, padding, 0, dilation)
+    parts, dense = linear(x.transpose(0, 2, 3, 1), weight.reshape(len(weight), -1).T)
+    # With a dilation, the extra rows may hold windows that no pixel belongs to.
+    used = np.s_[:, : x.shape[2], : x.shape[3]]
+    cells = np.zeros(cells.shape, x.dtype)
+    cells[used] = parts.reshape(cells[used].shape)
+
+    def backward(dy):
+        dcells = _windows(dy, weight.shape[2:], stride, padding, 0, dilation)[0][used]
+        grads = dense(dcells.reshape(parts.shape))
+        return {
+            "x": grads["x"].transpose(0, 3, 1, 2),
+            "weight": grads["weight"].T.reshape(weight.shape),
+            "bias": _total_of_rows(dy.transpose(0, 2, 3, 1)),
+        }
+
+    return scatter(cells) + (0 if bias is None else bias[:, None, None]), backward
+
+
+def conv_transpose2d(
+    x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1
+):
+    options = stride, padding, output_padding, dilation
+    return _in_groups(_spread_out, groups, x, weight, bias, *options)
+
+
+def _as_one_row(function, x, weight, *others):
+    y, back = function(x[:, :, None], weight[:, :, None], *others)
+
+    def backward(dy):
+        grads = back(dy[:, :, None])
+        return grads | {name: grads[name][:, :, 0] for name in ("x", "weight")}
+
+    return y[:, :, 0], backward
+
+
+def conv1d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    return _as_one_row(conv2d, x, weight, bias, stride, (0, padding), dilation, groups)
+
+
+def conv_transpose1d(
+    x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1
+):
+    options = stride, (0, padding), (0, output_padding), groups, dilation
+    return _as_one_row(conv_transpose2d, x, weight, bias, *options)
+
+
+def _stretched(x, axis, factor, mode, align_corners):
+    """Along one axis: each new pixel is a mix of the old ones on either side of it."""
+    rows = np.moveaxis(x, axis, 0)
+    last, new = len(rows) - 1, np.arange(len(rows) * factor, dtype=x.dtype)
+    if mode == "nearest":
+        place = new // factor
+    elif align_corners:
+        place = new * last / max(len(new) - 1, 1)
+    else:
+        place = np.maximum((new + 0.5) / factor - 0.5, 0)
+    before = place.astype(int)
+    after, share = np.minimum(before + 1, last), (place - np.floor(place))[:, None, None, None]
+
+    def back(dy):
+        drows, dx = np.moveaxis(dy, axis, 0), np.zeros_like(rows)
+        np.add.at(dx, before, drows * (1 - share))
+        np.add.at(dx, after, drows * share)
+        return np.moveaxis(dx, 0, axis)
+
+    return np.moveaxis(rows[before] + share * (rows[after] - rows[before]), 0, axis), back
+
+
+def upsample(x, scale_factor, mode, align_corners):
+    taller, back_down = _stretched(x, 2, scale_factor, mode, align_corners)
+    y, back_across = _stretched(taller, 3, scale_factor, mode, align_corners)
+    return y, lambda dy: {"x": back_down(back_across(dy))}
+
+
+def rope(x, base, offset, pairing="halves"):
+    length, depth = x.shape[-2:]
+    pair = np.arange(depth // 2)
+    one, other = (pair, pair + depth // 2) if pairing == "halves" else (2 * pair, 2 * pair + 1)
+    position = np.arange(length, dtype=x.dtype)[:, None] + offset
+    angle = position / base ** (pair.astype(x.dtype) * 2 / depth)
+
+    def turned(values, by):
+        result = np.zeros_like(values)
+        result[..., one] = values[..., one] * np.cos(by) - values[..., other] * np.sin(by)
+        result[..., other] = values[..., one] * np.sin(by) + values[..., other] * np.cos(by)
+        return result
+
+    return turned(x, angle), lambda dy: {"x": turned(dy, -angle)}
+
+
+def _unrolled(cell, x, weight_ih, weight_hh, bias_ih, bias_hh, h0, c0=None):
+    """`cell(from_x, from_h, h, c)` gives the new h and c, and a way back to all four of those."""
+    zeros = np.zeros((len(x), weight_hh.shape[1]), x.dtype)
+    h, c = (zeros if own is None else own for own in (h0, c0))
+    outputs, backs = [], []
+    for t in range(x.shape[1]):
+        from_x, x_back = linear(x[:, t], weight_ih, bias_ih)
+        from_h, h_back = linear(h, weight_hh, bias_hh)
+        h, c, cell_back = cell(from_x, from_h, h, c)
+        outputs.append(h)
+        backs.append((x_back, h_back, cell_back))
+
+    def backward(dy):
+        dx, dh, dc, grads = np.zeros_like(x), zeros, zeros, {}
+        for t, (x_back, h_back, cell_back) in reversed(list(enumerate(backs))):
+            dfrom_x, dfrom_h, direct, dc = cell_back(dy[:, t] + dh, dc)
+            parts = {"ih": x_back(dfrom_x), "hh": h_back(dfrom_h)}
+            dx[:, t], dh = parts["ih"]["x"], parts["hh"]["x"] + direct
+            for side, kind in itertools.product(parts, ("weight", "bias")):
+                grads[f"{kind}_{side}"] = grads.get(f"{kind}_{side}", 0) + parts[side][kind]
+        return {"x": dx, **grads, "h0": dh} | ({} if c0 is None else {"c0": dc})
+
+    return np.stack(outputs, 1), backward
+
+
+def rnn(x, weight_ih, weight_hh, bias_ih, bias_hh, h0=None, nonlinearity="tanh"):
+    def cell(from_x, from_h, h, c):
+        new, back = (tanh if nonlinearity == "tanh" else relu)(from_x + from_h)
+        return new, c, lambda dh, dc: (back(dh)["x"], back(dh)["x"], 0, dc)
+
+    return _unrolled(cell, x, weight_ih, weight_hh, bias_ih, bias_hh, h0)
+
+
+def gru(x, weight_ih, weight_hh, bias_ih, bias_hh, h0=None):
+    def cell(from_x, from_h, h, c):
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = np.split(from_x, 3, 1), np.split(from_h, 3, 1)
+        r, z = sigmoid(x_r + h_r)[0], sigmoid(x_z + h_z)[0]
+        n = np.tanh(x_n + r * h_n)
+
+        def back(dh, dc):
+            dn = dh * (1 - z) * (1 - n * n)
+            dr, dz = dn * h_n * r * (1 - r), dh * (h - n) * z * (1 - z)
+            return np.hstack([dr, dz, dn]), np.hstack([dr, dz, dn * r]), dh * z, dc
+
+        return n + z * (h - n), c, back
+
+    return _unrolled(cell, x, weight_ih, weight_hh, bias_ih, bias_hh, h0)
+
+
+def lstm(x, weight_ih, weight_hh, bias_ih, bias_hh, h0=None, c0=None):
+    def cell(from_x, from_h, h, c):
+        i, f, g, o = np.split(from_x + from_h, 4, 1)
+        i, f, g, o = sigmoid(i)[0], sigmoid(f)[0], np.tanh(g), sigmoid(o)[0]
+        kept = f * c + i * g
+        shown = np.tanh(kept)
+
+        def back(dh, dc):
+            dkept = dc + dh * o * (1 - shown * shown)
+            di, df = dkept * g * i * (1 - i), dkept * c * f * (1 - f)
+            dgates = np.hstack([di, df, dkept * i * (1 - g * g), dh * shown * o * (1 - o)])
+            return dgates, dgates, 0, dkept * f
+
+        return o * shown, kept, back
+
+    return _unrolled(cell, x, weight_ih, weight_hh, bias_ih, bias_hh, h0, c0)
+
+
+def _stepper(params, weight_decay, update):
+    """`update(g, state)` gives a parameter's step, and changes that parameter's state."""
+    states = [collections.defaultdict(int) for _ in params]
+
+    def step(grads):
+        for param, grad, state in zip(params, grads, states, strict=True):
+            param -= update(grad + weight_decay * param, state)
+        return {"params": params}
+
+    return step
+
+
+def rmsprop(params, lr, alpha=0.99, eps=1e-8, weight_decay=0.0, momentum=0.0, centered=False):
+    alpha = params[0].dtype.type(alpha)
+
+    def update(g, s):
+        s["square"] = alpha * s["square"] + (1 - alpha) * g * g
+        s["mean"] = alpha * s["mean"] + (1 - alpha) * g
+        variance = s["square"] - s["mean"] * s["mean"] if centered else s["square"]
+        s["velocity"] = momentum * s["velocity"] + lr * g / (np.sqrt(variance) + eps)
+        return s["velocity"]
+
+    return _stepper(params, weight_decay, update)
+
+
+def adagrad(params, lr, lr_decay=0.0, weight_decay=0.0, initial_accumulator_value=0.0, eps=1e-10):
+    def update(g, s):
+        rate = lr / (1 + s["steps"] * lr_decay)
+        s["sum"], s["steps"] = s["sum"] + g * g, s["steps"] + 1
+        return rate * g / (np.sqrt(initial_accumulator_value + s["sum"]) + eps)
+
+    return _stepper(params, weight_decay, update)
+
+
+def adadelta(params, lr, rho=0.9, eps=1e-6, weight_decay=0.0):
+    rho = params[0].dtype.type(rho)
+
+    def update(g, s):
+        s["square"] = rho * s["square"] + (1 - rho) * g * g
+        delta = g * np.sqrt((s["moves"] + eps) / (s["square"] + eps))
+        s["moves"] = rho * s["moves"] + (1 - rho) * delta * delta
+        return lr * delta
+
+    return _stepper(params, weight_decay, update)
 
 
 def _forward(layers, params, x, tap, grads):
