@@ -9,7 +9,6 @@ from backcheck.conformance.cases.records import REQUIRED, Batch, Case
 from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import STEPS, TRAINING
 from backcheck.conformance.config.values import as_choice, as_table, typed_table
-from backcheck.conformance.trainer.settings import CHOICES
 from backcheck.oracle.architectures import Node, parameter_shapes
 
 MAX_VALUES = 5_000_000  # in the input of a user's Sequential, and in its parameters
@@ -19,6 +18,14 @@ LAYERS = [
     for name, op in CATALOGUE.items()
     if op.form == "layer" and op.output and next(iter(op.arrays)) in ("x", "ids")
 ]
+OPTIMIZERS = [name for name, op in CATALOGUE.items() if op.form == "optimizer"]
+CHOICES = {
+    "loss": LOSSES,
+    "optimizer": OPTIMIZERS,
+    "mode": ("nearest", "bilinear"),
+    "nonlinearity": ("tanh", "relu"),
+    "pairing": ("halves", "interleaved"),
+}
 
 
 def sequential_cases(value: Any) -> tuple[Case, ...]:
@@ -29,7 +36,7 @@ def sequential_cases(value: Any) -> tuple[Case, ...]:
         "steps": STEPS,
         **TRAINING,
     }
-    table = defaults | typed_table("sequential", value, defaults, CHOICES | {"loss": LOSSES})
+    table = defaults | typed_table("sequential", value, defaults, CHOICES)
     batch, steps = Batch(_shape("sequential.input", table.pop("input"))), table.pop("steps")
     table["layers"] = _layers("", table["layers"])
     sizes = [math.prod(shape) for shape in parameter_shapes(table["layers"]).values()]
@@ -54,20 +61,34 @@ def _layer(name: str, value: Any) -> Node:
         inner = typed_table(label, table, {"layers": []}, {})
         return Node(name, op, layers=tuple(_layers(f"{name}.", inner.get("layers"))))
     operation = CATALOGUE[op]
-    kinds = {
+    kinds: dict[str, Any] = {
         k: d if isinstance(d, int | float) else 1
         for k, d in operation.options.items()
-        if k != "training"
+        if k != "training" and k not in operation.arrays
     }
-    table = typed_table(label, table, kinds | {array: [] for array in operation.parameters}, {})
+    arrays = [a for a in operation.parameters if a not in operation.left_out(table)]
+    special = _pairs_and_axes(label, table) if {"oblong", "dim"} & {*kinds} else {}
+    plain = {key: item for key, item in table.items() if key not in special.keys() & kinds}
+    table = special | typed_table(label, plain, kinds | {array: [] for array in arrays}, CHOICES)
     if table.get("eps", 0) > LARGEST_EPS:
         raise InputError(f"{label}.eps must be at most {LARGEST_EPS}, or a wrong engine could pass")
-    optional = ["bias"] if op in ("linear", "conv2d") else []
-    for key in [*operation.parameters, *(k for k, d in operation.options.items() if d is REQUIRED)]:
+    optional = ["bias"] if "biases" in operation.conventions else []
+    for key in [*arrays, *(k for k, d in operation.options.items() if d is REQUIRED)]:
         if key not in table and key not in optional:
             raise InputError(f"{label}: {op} needs {key}")
-    shapes = {a: _shape(f"{label}.{a}", table.pop(a)) for a in operation.parameters if a in table}
+    shapes = {a: _shape(f"{label}.{a}", table.pop(a)) for a in arrays if a in table}
     return Node(name, op, shapes, table)
+
+
+def _pairs_and_axes(label: str, table: dict[str, Any]) -> dict[str, Any]:
+    """The options that may be a pair of sizes, or a negative number."""
+    pairs = {k: table[k] for k in ("kernel", "stride", "padding") if type(table.get(k)) is list}
+    for key, pair in pairs.items():
+        if len(pair) != 2 or not all(type(size) is int and size >= 0 for size in pair):
+            raise InputError(f"{label}.{key} must be a size, or a pair such as [2, 3], not {pair}")
+    if pairs:
+        return pairs | {"oblong": True}
+    return {"dim": table["dim"]} if type(table.get("dim")) is int else {}
 
 
 def _shape(name: str, sizes: list[Any]) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from backcheck.oracle.mistakes import (
     losses,
     norms,
     optimizers,
+    recurrent,
     training,
     windows,
 )
@@ -16,6 +17,6 @@ __all__ = ["MISTAKES", "Given", "Mistake", "optimizers", "singly"]
 
 MISTAKES: dict[str, list[Mistake]] = {
     op: mistakes
-    for family in (activations, attention, dense, losses, norms, training, windows)
+    for family in (activations, attention, dense, losses, norms, recurrent, training, windows)
     for op, mistakes in family.MISTAKES.items()
 }

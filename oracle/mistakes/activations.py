@@ -86,12 +86,12 @@ GELU = elementwise(
 )
 
 
-def normalized(e: Tensor) -> Tensor:
-    return e / e.sum(-1, keepdim=True)
+def normalized(e: Tensor, dim: int = -1) -> Tensor:
+    return e / e.sum(dim, keepdim=True)
 
 
-def shifted_exp(x: Tensor) -> Tensor:
-    return (x - x.amax(-1, keepdim=True)).exp()
+def shifted_exp(c: Given) -> Tensor:
+    return (c.x - c.x.amax(c.dim, keepdim=True)).exp()
 
 
 MISTAKES = {
@@ -128,31 +128,66 @@ MISTAKES = {
     ),
     "gelu": GELU,
     "gelu_tanh": GELU,
+    "silu": elementwise(
+        AT_OUTPUT,
+        backward(
+            "the x·σ′(x) term is missing from the derivative", x=lambda c: c.dy * c.x.sigmoid()
+        ),
+    ),
+    "leaky_relu": elementwise(
+        backward("backward is ReLU's: the slope is missing", x=lambda c: c.dy * (c.x > 0)),
+        forward(
+            "it is max(x, slope·x), which is wrong for a slope over 1",
+            lambda c: torch.maximum(c.x, c.negative_slope * c.x),
+        ),
+    ),
+    "elu": elementwise(AT_OUTPUT),
+    "selu": elementwise(AT_OUTPUT),
+    "softplus": elementwise(
+        AT_OUTPUT,
+        forward(
+            "exp overflows in log(1 + exp(x))", lambda c: (c.beta * c.x).exp().log1p() / c.beta
+        ),
+        forward(
+            "the threshold is compared with x, not with beta·x",
+            lambda c: c.right(threshold=c.threshold * c.beta),
+        ),
+    ),
+    "log_softmax": [
+        forward(
+            "the log is taken of a softmax that underflows to 0; use log-sum-exp",
+            lambda c: c.x.softmax(c.dim).log(),
+        ),
+        forward(
+            "the row maximum is not subtracted, so exp overflows",
+            lambda c: c.x - c.x.exp().sum(c.dim, keepdim=True).log(),
+        ),
+    ],
     "softmax": [
         forward(
             "the row maximum is not subtracted, so exp overflows" + audit_item(6),
-            lambda c: normalized(c.x.exp()),
+            lambda c: normalized(c.x.exp(), c.dim),
         ),
         forward(
             "the maximum of the whole array is subtracted, not each row's, so rows underflow",
-            lambda c: normalized((c.x - c.x.max()).exp()),
+            lambda c: normalized((c.x - c.x.max()).exp(), c.dim),
         ),
         forward(
             "the running maximum starts at 0, so rows of very negative values underflow",
-            lambda c: normalized((c.x - c.x.amax(-1, keepdim=True).relu()).exp()),
+            lambda c: normalized((c.x - c.x.amax(c.dim, keepdim=True).relu()).exp(), c.dim),
         ),
         forward(
             "the row sums are broadcast along the wrong axis" + audit_item(6),
-            lambda c: shifted_exp(c.x) / shifted_exp(c.x).sum(-1),
+            lambda c: shifted_exp(c) / shifted_exp(c).sum(c.dim),
         ),
         forward(
             "the row sums of unshifted exponentials are broadcast along the wrong axis"
             + audit_item(6),
-            lambda c: c.x.exp() / c.x.exp().sum(-1),
+            lambda c: c.x.exp() / c.x.exp().sum(c.dim),
         ),
         forward(
             "the row maxima are broadcast along the wrong axis",
-            lambda c: (c.x - c.x.amax(-1)).softmax(-1),
+            lambda c: (c.x - c.x.amax(c.dim)).softmax(c.dim),
         ),
         forward("it normalizes along the first axis, not the last", lambda c: c.x.softmax(0)),
         forward(
@@ -162,7 +197,7 @@ MISTAKES = {
             "it normalizes over the whole array, not each row",
             lambda c: c.x.flatten().softmax(0).view_as(c.x),
         ),
-        forward("the exponentials are not divided by their sum", lambda c: shifted_exp(c.x)),
+        forward("the exponentials are not divided by their sum", lambda c: shifted_exp(c)),
         backward(
             "only the diagonal of the softmax Jacobian is used, dy·y·(1 - y), as for a sigmoid"
             + audit_item(5),
@@ -175,19 +210,19 @@ MISTAKES = {
         backward("the sum(dy·y) term is missing from the softmax dx", x=lambda c: c.dy * c.y),
         backward(
             "the softmax dx subtracts sum(dy), not sum(dy·y)",
-            x=lambda c: c.y * (c.dy - c.dy.sum(-1, keepdim=True)),
+            x=lambda c: c.y * (c.dy - c.dy.sum(c.dim, keepdim=True)),
         ),
         backward(
             "the softmax dx adds sum(dy·y) where it should subtract it",
-            x=lambda c: c.y * (c.dy + (c.dy * c.y).sum(-1, keepdim=True)),
+            x=lambda c: c.y * (c.dy + (c.dy * c.y).sum(c.dim, keepdim=True)),
         ),
         backward(
             "the softmax dx lacks its outer factor y",
-            x=lambda c: c.dy - (c.dy * c.y).sum(-1, keepdim=True),
+            x=lambda c: c.dy - (c.dy * c.y).sum(c.dim, keepdim=True),
         ),
         backward(
             "the softmax dx takes the mean of dy·y, not its sum",
-            x=lambda c: c.y * (c.dy - (c.dy * c.y).mean(-1, keepdim=True)),
+            x=lambda c: c.y * (c.dy - (c.dy * c.y).mean(c.dim, keepdim=True)),
         ),
         backward(
             "sum(dy·y) runs over the whole array, not each row",

@@ -11,11 +11,32 @@ from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward
 
 def allowed(c: Given) -> Tensor:
     everything = torch.ones(c.q.shape[-2], c.k.shape[-2], dtype=torch.bool)
-    return (everything.tril() if c.causal else everything) & (True if c.mask is None else c.mask)
+    if c.window:
+        everything = everything.triu(c.offset - c.window + 1).tril(c.offset + c.window - 1)
+    seen = everything.tril(c.offset) if c.causal else everything
+    return seen & (True if c.mask is None else c.mask)
+
+
+def for_each_head(c: Given, name: str) -> Tensor:
+    """k or v, [B, Hkv, S, d] -> [B, H, S, d]"""
+    return getattr(c, name).repeat_interleave(c.q.shape[1] // c.k.shape[1], dim=1)
+
+
+def over_each_group(c: Given, grad: Tensor) -> Tensor:
+    return grad.unflatten(1, (c.k.shape[1], -1)).sum(2)
+
+
+def keys(c: Given) -> Tensor:
+    return for_each_head(c, "k")
+
+
+def values(c: Given) -> Tensor:
+    return for_each_head(c, "v")
 
 
 def scores(c: Given) -> Tensor:
-    return c.q @ c.k.mT / math.sqrt(c.q.shape[-1])
+    plain = c.q @ keys(c).mT / math.sqrt(c.q.shape[-1])
+    return c.softcap * (plain / c.softcap).tanh() if c.softcap else plain
 
 
 def masked(c: Given, fill: float = -math.inf) -> Tensor:
@@ -44,16 +65,17 @@ def first_mask(c: Given, axis: int) -> Tensor:
 
 
 def dscores(c: Given) -> Tensor:
-    p, dp = weights(c), c.dy @ c.v.mT
-    return p * (dp - (dp * p).sum(-1, keepdim=True)) / math.sqrt(c.q.shape[-1])
+    p, dp = weights(c), c.dy @ values(c).mT
+    slope = 1 - (scores(c) / c.softcap) ** 2 if c.softcap else 1
+    return slope * p * (dp - (dp * p).sum(-1, keepdim=True)) / math.sqrt(c.q.shape[-1])
 
 
 def in_softmax(mistake: Mistake) -> Mistake:
-    wrong = mistake.function("softmax", lambda x: x.softmax(-1))
+    wrong = mistake.function("softmax", lambda x, dim=-1: x.softmax(dim))
     return Mistake(
         f"in the attention softmax, {mistake.cause}",
         mistake.is_forward,
-        lambda c: weights(c, lambda s: wrong(x=s)) @ c.v,
+        lambda c: weights(c, lambda s: wrong(x=s)) @ values(c),
     )
 
 
@@ -86,15 +108,16 @@ ATTENTION = [
     forward("the causal mask is applied even where causal is off", lambda c: c.right(causal=True)),
     forward("the causal mask is not applied", lambda c: c.right(causal=False)),
     forward(
-        "the causal mask is transposed: it hides the past", lambda c: causal_mask(c, torch.triu)
+        "the causal mask is transposed: it hides the past",
+        lambda c: causal_mask(c, lambda ones: ones.triu(c.offset)),
     ),
     forward(
         "the causal mask is off by one: a token sees the next one",
-        lambda c: causal_mask(c, lambda ones: ones.tril(1)),
+        lambda c: causal_mask(c, lambda ones: ones.tril(c.offset + 1)),
     ),
     forward(
         "the causal mask is off by one: a token does not see itself",
-        lambda c: causal_mask(c, lambda ones: ones.tril(-1)),
+        lambda c: causal_mask(c, lambda ones: ones.tril(c.offset - 1)),
     ),
     forward(
         "the row maximum is taken before masking, so a large hidden score makes the rest underflow",
@@ -102,23 +125,25 @@ ATTENTION = [
             weights(
                 c, lambda s: activations.normalized((s - scores(c).amax(-1, keepdim=True)).exp())
             )
-            @ c.v
+            @ values(c)
         ),
     ),
     forward(
         "masked scores are set to 0, not to -inf",
-        lambda c: weights(c, lambda _: masked(c, 0).softmax(-1)) @ c.v,
+        lambda c: weights(c, lambda _: masked(c, 0).softmax(-1)) @ values(c),
     ),
-    forward("masked scores are set to 0, not to -inf", lambda c: masked(c, 0).softmax(-1) @ c.v),
-    forward(SMALL_MASK_VALUE, lambda c: masked(c, -1e4).softmax(-1) @ c.v),
-    forward(SMALL_MASK_VALUE, lambda c: (scores(c) - 1e4 * ~allowed(c)).softmax(-1) @ c.v),
+    forward(
+        "masked scores are set to 0, not to -inf", lambda c: masked(c, 0).softmax(-1) @ values(c)
+    ),
+    forward(SMALL_MASK_VALUE, lambda c: masked(c, -1e4).softmax(-1) @ values(c)),
+    forward(SMALL_MASK_VALUE, lambda c: (scores(c) - 1e4 * ~allowed(c)).softmax(-1) @ values(c)),
     forward(
         "the mask is applied after the softmax, so the weights do not sum to 1",
-        lambda c: (scores(c).softmax(-1) * allowed(c)) @ c.v,
+        lambda c: (scores(c).softmax(-1) * allowed(c)) @ values(c),
     ),
     forward(
         "the softmax runs along the wrong axis: over the queries, not the keys",
-        lambda c: masked(c).softmax(-2).nan_to_num() @ c.v,
+        lambda c: masked(c).softmax(-2).nan_to_num() @ values(c),
     ),
     backward(
         "the scale 1/sqrt(d_head) is missing from backward",
@@ -127,17 +152,21 @@ ATTENTION = [
     ),
     backward_of(
         "no gradient flows through the attention softmax to q and k",
-        lambda c: weights(c).detach() @ c.v,
+        lambda c: weights(c).detach() @ values(c),
     ),
     backward(
-        "dv uses the attention weights without transposing them", v=lambda c: weights(c) @ c.dy
+        "dv uses the attention weights without transposing them",
+        v=lambda c: over_each_group(c, weights(c) @ c.dy),
     ),
-    backward("dk uses the score gradient without transposing it", k=lambda c: dscores(c) @ c.q),
-    backward("dq uses the transposed score gradient", q=lambda c: dscores(c).mT @ c.k),
+    backward(
+        "dk uses the score gradient without transposing it",
+        k=lambda c: over_each_group(c, dscores(c) @ c.q),
+    ),
+    backward("dq uses the transposed score gradient", q=lambda c: dscores(c).mT @ keys(c)),
     backward(
         "q and k are mixed up in backward: dq needs k, and dk needs q",
         q=lambda c: dscores(c) @ c.q,
-        k=lambda c: dscores(c).mT @ c.k,
+        k=lambda c: over_each_group(c, dscores(c).mT @ keys(c)),
     ),
     backward("dq and dk are swapped", q=lambda c: c.grad("k"), k=lambda c: c.grad("q")),
     *map(in_softmax, activations.MISTAKES["softmax"]),
@@ -155,15 +184,80 @@ WITH_A_MASK = [
         lambda c: c.right(causal=c.causal and c.mask is None),
     ),
     forward(
-        "a fully masked row gives NaN; it should give zeros", lambda c: masked(c).softmax(-1) @ c.v
+        "a fully masked row gives NaN; it should give zeros",
+        lambda c: masked(c).softmax(-1) @ values(c),
     ),
     forward(
         "a fully masked row attends to every key equally; it should give zeros",
-        lambda c: masked(c, -1e30).softmax(-1) @ c.v,
+        lambda c: masked(c, -1e30).softmax(-1) @ values(c),
     ),
     forward(
         "a fully masked row attends as if nothing were masked; it should give zeros",
         lambda c: c.right(mask=allowed(c) | ~allowed(c).any(-1, keepdim=True), causal=False),
+    ),
+]
+
+
+def heads_in_turn(c: Given) -> Tensor:
+    k, v = (own.repeat(1, c.q.shape[1] // c.k.shape[1], 1, 1) for own in (c.k, c.v))
+    return c.right(k=k, v=v)
+
+
+def by_head(c: Given, name: str) -> Tensor:
+    """The gradient of k or v from each query head, [B, Hkv, H / Hkv, S, d]."""
+    return c.grad(name, k=keys(c), v=values(c)).unflatten(1, (c.k.shape[1], -1))
+
+
+def capped_after_masking(c: Given) -> Tensor:
+    return masked(c, -c.softcap).softmax(-1) @ values(c) if c.softcap else c.y
+
+
+WITH_OPTIONS = [
+    forward("query head h uses key/value head h % Hkv, not h // (H / Hkv)", heads_in_turn),
+    backward(
+        "the gradient of a shared key/value head is averaged over its group, not summed",
+        k=lambda c: by_head(c, "k").mean(2),
+        v=lambda c: by_head(c, "v").mean(2),
+    ),
+    backward(
+        "only the last query head of a group counts: the gradient is assigned, not summed",
+        k=lambda c: by_head(c, "k")[:, :, -1],
+        v=lambda c: by_head(c, "v")[:, :, -1],
+    ),
+    forward(
+        "the last query is aligned with the last key, whatever the offset",
+        lambda c: c.right(offset=c.k.shape[2] - c.q.shape[2]) if c.causal or c.window else c.y,
+    ),
+    forward(
+        "the window is one key too long: it should count the query's own position",
+        lambda c: c.right(window=c.window and c.window + 1),
+    ),
+    forward("the window is one key too short", lambda c: c.right(window=c.window and c.window - 1)),
+    forward("the cap is applied after the mask, so hidden keys are seen", capped_after_masking),
+]
+
+
+def turned_back(c: Given) -> Tensor:
+    """A rotation by the opposite angles is the same rotation between two mirrors."""
+    depth = c.x.shape[-1]
+    feature = torch.arange(depth)
+    is_second = feature >= depth // 2 if c.pairing == "halves" else feature % 2 == 1
+    mirror = 1 - 2 * is_second
+    return c.right(x=c.x * mirror) * mirror
+
+
+ROPE = [
+    forward("the pairs are turned the wrong way: the sines have the wrong sign", turned_back),
+    forward("positions count from 1, not from 0", lambda c: c.right(offset=c.offset + 1)),
+    forward(
+        "the frequencies are base^(-i/d), not base^(-2i/d)", lambda c: c.right(base=c.base**0.5)
+    ),
+    forward(
+        "the positions run along the heads, not along T",
+        lambda c: c.right(x=c.x.transpose(1, 2)).transpose(1, 2),
+    ),
+    backward(
+        "backward turns dy forward again; it should turn it back", x=lambda c: c.right(x=c.dy)
     ),
 ]
 
@@ -198,7 +292,8 @@ def dx_without(c: Given, *parts: str) -> Tensor:
 
 
 MISTAKES = {
-    "attention": [*ATTENTION, *WITH_A_MASK],
+    "attention": [*ATTENTION, *WITH_A_MASK, *WITH_OPTIONS],
+    "rope": ROPE,
     "multi_head_attention": [
         *map(in_heads, singly(ATTENTION)),
         forward(

@@ -14,16 +14,22 @@ def valid(c: Given) -> Tensor:
 
 
 def divisor(c: Given) -> Tensor | int:
-    return {"mean": valid(c).sum(), "sum": 1, "batch_mean": valid(c).numel()}[c.reduction]  # type: ignore[return-value]
+    if c.reduction == "mean":
+        return valid(c).sum()
+    return valid(c).numel() if c.reduction == "batch_mean" else 1
 
 
 def one_hot(c: Given) -> Tensor:
-    return F.one_hot(c.targets.where(valid(c), 0), c.logits.shape[-1]).to(c.logits.dtype)
+    """With the label smoothing."""
+    classes = c.logits.shape[-1]
+    hard = F.one_hot(c.targets.where(valid(c), 0), classes).to(c.logits.dtype)
+    return hard * (1 - c.label_smoothing) + c.label_smoothing / classes
 
 
 def nll(c: Given, log_probabilities: Tensor) -> Tensor:
-    picked = log_probabilities.where(one_hot(c) > 0, 0).sum(-1)
-    return -picked[valid(c)].sum() / divisor(c)
+    picked = (log_probabilities.where(one_hot(c) > 0, 0) * one_hot(c)).sum(-1)
+    losses = -picked.where(valid(c), 0)
+    return losses if c.reduction == "none" else losses.sum() / divisor(c)
 
 
 def log_softmax(shifted: Tensor) -> Tensor:
@@ -32,7 +38,7 @@ def log_softmax(shifted: Tensor) -> Tensor:
 
 def per_row(c: Given, values: Tensor) -> Tensor:
     """`values` as a gradient: scaled as the loss is, and zero in ignored rows."""
-    return values * valid(c)[..., None] / divisor(c)
+    return values * (c.dy * valid(c))[..., None] / divisor(c)
 
 
 def bce(c: Given, p: Tensor, pad: float = 0) -> Tensor:
@@ -66,7 +72,9 @@ def guarded_logs(tiny: float) -> dict[str, list[Mistake]]:
 
 def not_averaged(name: str) -> Mistake:
     cause = "the gradient is that of the summed loss: it is not divided by the batch size or count"
-    return backward(cause, **{name: lambda c: c.grad(name, reduction="sum")})
+    return backward(
+        cause, **{name: lambda c: c.grad(name, reduction="none" if c.dy.ndim else "sum")}
+    )
 
 
 GUARDS = [guarded_logs(10.0**-power) for power in (5, 6, 7, 8, 9, 10, 12, 15, 20, 30)]
@@ -95,7 +103,13 @@ MISTAKES = {
         forward("the softmax runs over the batch", lambda c: nll(c, c.logits.log_softmax(0))),
         forward(
             "ignored targets count in the mean: it divides by all rows",
-            lambda c: c.y * valid(c).sum() / valid(c).numel(),
+            lambda c: c.right(reduction="batch_mean") if c.reduction == "mean" else c.y,
+        ),
+        forward(
+            "the smoothing is spread over the C - 1 other classes, not over all C",
+            lambda c: c.right(
+                label_smoothing=c.label_smoothing * c.logits.shape[-1] / (c.logits.shape[-1] - 1)
+            ),
         ),
         backward(
             "ignored rows still get a gradient",
@@ -105,8 +119,8 @@ MISTAKES = {
                     c.logits.softmax(-1)
                     - (c.targets[..., None] == torch.arange(c.logits.shape[-1])) * 1.0
                 )
-                * ~valid(c)[..., None]
-                / valid(c).sum()
+                * (c.dy * ~valid(c))[..., None]
+                / divisor(c)
             ),
         ),
         backward(

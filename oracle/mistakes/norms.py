@@ -6,6 +6,15 @@ from torch import Tensor
 from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward, state
 
 
+def weight(c: Given) -> Tensor:
+    features = c.x.shape[-1 if c.op == "layer_norm" else 1]
+    return c.x.new_ones(features) if c.weight is None else c.weight
+
+
+def bias(c: Given) -> Tensor:
+    return torch.zeros_like(weight(c)) if c.bias is None else c.bias
+
+
 def axes(c: Given) -> tuple[int, ...]:
     """Those that the statistics run over."""
     return (-1,) if c.op == "layer_norm" else (0, *range(2, c.x.ndim))
@@ -16,11 +25,16 @@ def spread(c: Given, vector: Tensor) -> Tensor:
 
 
 def mean(c: Given, values: Tensor) -> Tensor:
+    if c.op == "group_norm":
+        groups = values.reshape(len(values), c.num_groups, -1)
+        return groups.mean(-1, keepdim=True).expand_as(groups).reshape(values.shape)
     return values.mean(axes(c), keepdim=True)
 
 
 def count(c: Given) -> int:
-    return c.x.numel() // len(c.weight) if c.op == "batch_norm" else len(c.weight)
+    if c.op == "group_norm":
+        return c.x[0].numel() // c.num_groups
+    return c.x.numel() // len(weight(c)) if c.op == "batch_norm" else len(weight(c))
 
 
 def frozen(c: Given) -> bool:
@@ -34,7 +48,7 @@ def statistics(c: Given) -> tuple[Tensor, Tensor]:
 
 
 def affine(c: Given, x_hat: Tensor) -> Tensor:
-    return x_hat * spread(c, c.weight) + spread(c, c.bias)
+    return x_hat * spread(c, weight(c)) + spread(c, bias(c))
 
 
 def divided_by(c: Given, denominator: Callable[[Tensor], Tensor], unbiased: bool = False) -> Tensor:
@@ -67,7 +81,7 @@ def dx(
     in_eval_too: bool = False,
 ) -> Tensor:
     """(g - mean(g) - x̂·mean(g·x̂)) / σ with g = dy·weight, with each term scaled."""
-    g = c.dy * spread(c, c.weight)
+    g = c.dy * spread(c, weight(c))
     inner = g if weighted else c.dy
     terms = mean_term * mean(c, inner) + variance_term * x_hat(c) * mean(c, inner * x_hat(c))
     return (g if frozen(c) and not in_eval_too else g - terms) / sigma(c)
@@ -75,7 +89,7 @@ def dx(
 
 def summed(c: Given, values: Tensor) -> Tensor:
     """Over all but the feature axis."""
-    return values.sum_to_size(spread(c, c.weight).shape).flatten()
+    return values.sum_to_size(spread(c, weight(c)).shape).flatten()
 
 
 def as_in_training(c: Given) -> Tensor:
@@ -122,11 +136,11 @@ NORM: list[Mistake] = [
         "the variance is the mean of x², without the mean taken off",
         lambda c: divided_by(c, lambda _: (mean(c, c.x**2) + c.eps).sqrt()),
     ),
-    forward("the weight (gamma) is not applied", lambda c: x_hat(c) + spread(c, c.bias)),
-    forward("the bias (beta) is not added", lambda c: x_hat(c) * spread(c, c.weight)),
+    forward("the weight (gamma) is not applied", lambda c: x_hat(c) + spread(c, bias(c))),
+    forward("the bias (beta) is not added", lambda c: x_hat(c) * spread(c, weight(c))),
     forward(
         "the bias is added before the weight is applied",
-        lambda c: (x_hat(c) + spread(c, c.bias)) * spread(c, c.weight),
+        lambda c: (x_hat(c) + spread(c, bias(c))) * spread(c, weight(c)),
     ),
     forward("the statistics run over the whole array", lambda c: over(c, tuple(range(c.x.ndim)))),
     backward("the mean(dy*weight) term is missing from dx", x=lambda c: dx(c, mean_term=0)),
@@ -152,7 +166,7 @@ NORM: list[Mistake] = [
     backward("the mean terms of dx use dy, not dy*weight", x=lambda c: dx(c, weighted=False)),
     backward(
         "dx is built from dy without the weight (gamma)",
-        x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)),
+        x=lambda c: c.grad("x", weight=torch.ones_like(weight(c))),
     ),
     backward(
         "eps is left out of the 1/σ in dx", x=lambda c: dx(c) * sigma(c) / statistics(c)[1].sqrt()
@@ -179,17 +193,31 @@ NORM: list[Mistake] = [
     ),
     backward(
         "the parameter's gradient uses dy*weight, not dy",
-        weight=lambda c: summed(c, c.dy * x_hat(c)) * c.weight,
-        bias=lambda c: summed(c, c.dy) * c.weight,
+        weight=lambda c: summed(c, c.dy * x_hat(c)) * weight(c),
+        bias=lambda c: summed(c, c.dy) * weight(c),
     ),
 ]
 
+
+def groups_in_turn(c: Given) -> Tensor:
+    order = torch.arange(c.x.shape[1]).view(-1, c.num_groups).T.flatten()
+    return affine(c, c.right(x=c.x[:, order], weight=None, bias=None)[:, order.argsort()])
+
+
 MISTAKES = {
+    "group_norm": [
+        *NORM,
+        forward("the groups take the channels in turn, not in blocks", groups_in_turn),
+        forward(
+            "num_groups is taken for the number of channels in a group",
+            lambda c: c.right(num_groups=c.x.shape[1] // c.num_groups),
+        ),
+    ],
     "layer_norm": [
         *NORM,
         backward(
             "the weight (gamma) multiplies dx at the end, not dy at the start",
-            x=lambda c: c.grad("x", weight=torch.ones_like(c.weight)) * spread(c, c.weight),
+            x=lambda c: c.grad("x", weight=torch.ones_like(weight(c))) * spread(c, weight(c)),
         ),
         forward(
             "the statistics run over the batch axis, not the features", lambda c: over(c, (0,))

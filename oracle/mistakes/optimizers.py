@@ -26,6 +26,10 @@ def _denominator(s: Any) -> Tensor:
     return s.v_hat.sqrt() + s.eps / (math.sqrt(1 - s.beta2**s.t) if early else 1)
 
 
+def _root(s: Any, square: Tensor, placement: str) -> Tensor:
+    return (square + s.eps).sqrt() if placement == "inside_sqrt" else square.sqrt() + s.eps
+
+
 SGD: Lines = {
     "g": lambda s: s.grad + s.weight_decay * s.w,
     "m": _velocity,
@@ -46,7 +50,32 @@ DECOUPLED: Lines = {
     "g": lambda s: s.grad,
     "w": lambda s: s.w * (1 - s.lr * s.weight_decay) - s.update,
 }
+RMSPROP: Lines = {
+    "g": SGD["g"],
+    "v": lambda s: s.alpha * s.v + (1 - s.alpha) * s.g**2,
+    "mean": lambda s: s.alpha * s.mean + (1 - s.alpha) * s.g * s.centered,
+    "m": lambda s: s.momentum * s.m + s.g / _root(s, s.v - s.mean**2, s.rmsprop_eps_placement),
+    "update": lambda s: s.lr * s.m,
+    "w": SGD["w"],
+}
+ADAGRAD: Lines = {
+    "t": lambda s: s.step - 1,
+    "g": SGD["g"],
+    "v": lambda s: s.v + s.g**2,
+    "m": lambda s: s.g / _root(s, s.v + s.initial_accumulator_value, s.adagrad_eps_placement),
+    "update": lambda s: s.lr / (1 + s.t * s.lr_decay) * s.m,
+    "w": SGD["w"],
+}
+ADADELTA: Lines = {
+    "g": SGD["g"],
+    "v": lambda s: s.rho * s.v + (1 - s.rho) * s.g**2,
+    "delta": lambda s: s.g * ((s.m + s.eps) / (s.v + s.eps)).sqrt(),
+    "m": lambda s: s.rho * s.m + (1 - s.rho) * s.delta**2,
+    "update": lambda s: s.lr * s.delta,
+    "w": SGD["w"],
+}
 RIGHT = {"sgd": SGD, "adam": ADAM, "adamw": ADAM | DECOUPLED}
+RIGHT |= {"rmsprop": RMSPROP, "adagrad": ADAGRAD, "adadelta": ADADELTA}
 
 
 def _shared(s: Any, moment: str) -> Tensor:
@@ -147,8 +176,33 @@ ADAM_ONLY: list[tuple[str, Lines]] = [
     ("eps is left out", {"update": lambda s: s.lr * s.m_hat / s.v_hat.sqrt()}),
     ("the update uses the gradient, not m", {"update": lambda s: s.lr * s.g / _denominator(s)}),
 ]
+ADAPTIVE = [*ANY, ("weight decay is decoupled, as in AdamW", DECOUPLED)]
 MISTAKES: dict[str, list[tuple[str, Lines]]] = {
     "sgd": [*ANY, *SGD_ONLY],
+    "rmsprop": [
+        *ADAPTIVE,
+        (
+            "alpha weighs the new square, not the old average",
+            {"v": lambda s: s.v.lerp(s.g**2, s.alpha)},
+        ),
+        (
+            "the average of squares starts at 1, as in TensorFlow 1, not at 0",
+            {"v": lambda s: (s.v + (s.step == 1)).lerp(s.g**2, 1 - s.alpha)},
+        ),
+    ],
+    "adagrad": [
+        *ADAPTIVE,
+        ("the squares are not summed from step to step", {"v": lambda s: s.g**2}),
+        ("lr_decay counts the steps from 1, not from 0", {"t": lambda s: s.step}),
+    ],
+    "adadelta": [
+        *ADAPTIVE,
+        (
+            "the average of squared steps includes the learning rate",
+            {"m": lambda s: s.m.lerp((s.lr * s.delta) ** 2, 1 - s.rho)},
+        ),
+        ("the average of squared steps is never updated", {"m": lambda s: s.m}),
+    ],
     "adam": [*ANY, *ADAM_ONLY, ("weight decay is decoupled, as in AdamW", DECOUPLED)],
     "adamw": [
         *ANY,
@@ -167,7 +221,8 @@ def wrong_step(params: list[Tensor], name: str, changed: Lines, **options: Any) 
     latest: dict[torch.Size, SimpleNamespace] = {}
     common = {"step": 0, "count": len(params), "latest": latest, **options}
     states = [
-        SimpleNamespace(w=w, m=0 * w, v=0 * w, index=i, **common) for i, w in enumerate(params)
+        SimpleNamespace(w=w, m=0 * w, v=0 * w, mean=0 * w, index=i, **common)
+        for i, w in enumerate(params)
     ]
 
     def step(grads: list[Tensor]) -> dict[str, Any]:

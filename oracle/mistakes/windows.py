@@ -1,7 +1,8 @@
 """Wrong formulas of convolution and pooling."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,51 +11,77 @@ from torch import Tensor
 from backcheck.oracle.mistakes.mistake import Given, Mistake, backward, backward_of, forward
 
 
-def window_shape(c: Given) -> tuple[int, int]:
-    return c.weight.shape[2:] if c.op == "conv2d" else (c.kernel, c.kernel)
+def pair(sizes: int | Sequence[int]) -> Sequence[int]:
+    return (sizes, sizes) if isinstance(sizes, int) else sizes
 
 
-def stride(c: Given) -> int:
-    return c.stride or c.kernel
+def window_shape(c: Given) -> Sequence[int]:
+    return c.weight.shape[2:] if c.op == "conv2d" else pair(c.kernel)
+
+
+def stride(c: Given) -> Sequence[int]:
+    return pair(c.stride or c.kernel)
+
+
+def padded(c: Given, x: Tensor, **how: Any) -> Tensor:
+    top, left = pair(c.padding)
+    return F.pad(x, [left, left, top, top], **how)
+
+
+def unpadded(c: Given, x: Tensor) -> Tensor:
+    top, left = pair(c.padding)
+    return x[:, :, top : top + c.x.shape[2], left : left + c.x.shape[3]]
 
 
 def windows(c: Given, fill: float = 0) -> Tensor:
-    """[N, C, Ho, Wo, kh, kw]"""
-    kh, kw = window_shape(c)
-    padded = F.pad(c.x, [c.padding] * 4, value=fill)
-    return padded.unfold(2, kh, stride(c)).unfold(3, kw, stride(c))
+    """Of a pooling, [N, C, Ho, Wo, kh, kw]."""
+    (kh, kw), (down, across) = window_shape(c), stride(c)
+    return padded(c, c.x, value=fill).unfold(2, kh, down).unfold(3, kw, across)
 
 
 def shares(c: Given) -> Tensor:
     """What each window sends back to each of its cells, [N, C, Ho, Wo, kh, kw]."""
     if c.op == "conv2d":
-        return torch.einsum("nohw,ocij->nchwij", c.dy, c.weight)
+        dy, weight = c.dy.unflatten(1, (c.groups, -1)), c.weight.unflatten(0, (c.groups, -1))
+        return torch.einsum("ngohw,gocij->ngchwij", dy, weight).flatten(1, 2)
+    area = math.prod(window_shape(c))
     if c.op == "avg_pool2d":
-        return c.dy[..., None, None].expand_as(windows(c)) / c.kernel**2
+        return c.dy[..., None, None].expand_as(windows(c)) / area
     cells = windows(c, -math.inf)
-    winner = F.one_hot(cells.flatten(-2).argmax(-1), c.kernel**2).view(cells.shape)
+    winner = F.one_hot(cells.flatten(-2).argmax(-1), area).view(cells.shape)
     return c.dy[..., None, None] * winner
 
 
 def scattered(c: Given, parts: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """dx from each window's `parts`, window by window."""
-    (kh, kw), step, pad = window_shape(c), stride(c), c.padding
-    dx = F.pad(torch.zeros_like(c.x), [pad] * 4)
+    (kh, kw), (down, across), gap = window_shape(c), stride(c), c.arguments.get("dilation", 1)
+    dx = padded(c, torch.zeros_like(c.x))
     for i in range(parts.shape[2]):
         for j in range(parts.shape[3]):
-            cells = dx[:, :, i * step : i * step + kh, j * step : j * step + kw]
+            cells = dx[:, :, i * down :: gap, j * across :: gap][:, :, :kh, :kw]
             cells.copy_(combine(cells, parts[:, :, i, j]))
-    return dx[:, :, pad : pad + c.x.shape[2], pad : pad + c.x.shape[3]]
+    return unpadded(c, dx)
 
 
 def by_offset_assigned(c: Given) -> Tensor:
     """dx where the loop runs over the kernel's cells, and assigns."""
-    parts, (kh, kw), step, pad = shares(c), window_shape(c), stride(c), c.padding
-    dx = F.pad(torch.zeros_like(c.x), [pad] * 4)
+    (kh, kw), (down, across), gap = window_shape(c), stride(c), c.arguments.get("dilation", 1)
+    parts, dx = shares(c), padded(c, torch.zeros_like(c.x))
     for i in range(kh):
         for j in range(kw):
-            dx[:, :, i::step, j::step][:, :, : parts.shape[2], : parts.shape[3]] = parts[..., i, j]
-    return dx[:, :, pad : pad + c.x.shape[2], pad : pad + c.x.shape[3]]
+            cells = dx[:, :, i * gap :: down, j * gap :: across]
+            cells[:, :, : parts.shape[2], : parts.shape[3]] = parts[..., i, j]
+    return unpadded(c, dx)
+
+
+def padded_at_the_end(c: Given) -> Tensor:
+    top, left = pair(c.padding)
+    return c.right(x=F.pad(c.x, [0, 2 * left, 0, 2 * top]), padding=0)
+
+
+def last_channels(c: Given, x: Tensor) -> Tensor:
+    """The last one of each group."""
+    return x.unflatten(1, (c.groups, -1))[:, :, -1]
 
 
 def cropped(c: Given, y: Tensor) -> Tensor:
@@ -67,7 +94,7 @@ def every_tie(c: Given) -> Tensor:
 
 
 def padded_with(c: Given, mode: str) -> Tensor:
-    return c.right(x=F.pad(c.x, [c.padding] * 4, mode=mode), padding=0)
+    return c.right(x=padded(c, c.x, mode=mode), padding=0)
 
 
 OVERWRITTEN = "overlapping windows overwrite each other in dx: it is assigned, not accumulated"
@@ -80,23 +107,40 @@ WINDOWED: list[Mistake] = [
     forward("the stride is not applied to the windows", lambda c: cropped(c, c.right(stride=1))),
     forward(
         "the padding is all on the bottom and right, so the windows are shifted",
-        lambda c: c.right(x=F.pad(c.x, [0, 2 * c.padding] * 2), padding=0),
+        padded_at_the_end,
     ),
     backward(OVERWRITTEN, x=lambda c: scattered(c, shares(c), lambda _, new: new)),
     backward(OVERWRITTEN, x=by_offset_assigned),
     backward(
         "dx is cut from the corner of the padded gradient: the padding is not skipped",
-        x=lambda c: c.grad("x", x=F.pad(c.x, [c.padding] * 4), padding=0)[
-            :, :, : c.x.shape[2], : c.x.shape[3]
-        ],
+        x=lambda c: c.grad("x", x=padded(c, c.x), padding=0)[:, :, : c.x.shape[2], : c.x.shape[3]],
     ),
     backward(
         "the padding is not removed from dx",
-        x=lambda c: c.grad("x", x=F.pad(c.x, [c.padding] * 4), padding=0),
+        x=lambda c: c.grad("x", x=padded(c, c.x), padding=0),
     ),
 ]
 
+FLIPPED = forward(
+    "the kernel is flipped", lambda c: c.right(weight=c.weight.flip([*range(2, c.weight.ndim)]))
+)
+
 MISTAKES = {
+    "conv1d": [FLIPPED],
+    "conv_transpose1d": [FLIPPED],
+    "conv_transpose2d": [FLIPPED],
+    "upsample": [
+        forward(
+            "the corners are aligned even where align_corners is off",
+            lambda c: c.right(align_corners=c.mode == "bilinear"),
+        ),
+        forward(
+            "the whole image is repeated, not each pixel",
+            lambda c: (
+                c.x.repeat(1, 1, c.scale_factor, c.scale_factor) if c.mode == "nearest" else c.y
+            ),
+        ),
+    ],
     "conv2d": [
         *WINDOWED,
         forward(
@@ -107,11 +151,11 @@ MISTAKES = {
         forward("the bias is not added", lambda c: c.right(bias=None)),
         forward(
             "the bias is added once for every input channel",
-            lambda c: c.right(bias=c.bias * c.x.shape[1]),
+            lambda c: c.right(bias=c.bias * c.weight.shape[1]),
         ),
         forward(
             "only the last input channel counts",
-            lambda c: c.right(x=c.x[:, -1:], weight=c.weight[:, -1:]),
+            lambda c: c.right(x=last_channels(c, c.x), weight=c.weight[:, -1:]),
         ),
         forward(
             "the padding repeats the edge; it should be zeros",
@@ -135,7 +179,12 @@ MISTAKES = {
         ),
         backward(
             "only the last output channel counts in dx",
-            x=lambda c: c.grad("x", weight=c.weight[-1:], bias=None, dy=c.dy[:, -1:]),
+            x=lambda c: c.grad(
+                "x",
+                weight=c.weight.unflatten(0, (c.groups, -1))[:, -1],
+                bias=None,
+                dy=last_channels(c, c.dy),
+            ),
         ),
     ],
     "max_pool2d": [

@@ -65,7 +65,7 @@ PLANTED = [
     ("max_pool2d", "padding, -np.inf)", "padding, 0)", "output", "padding is zeros"),
     (
         "avg_pool2d",
-        "np.ones_like(cells) / kernel**2",
+        "np.ones_like(cells) / area",
         "np.ones_like(cells)",
         "grad.x",
         "multiplied by kh·kw",
@@ -77,13 +77,13 @@ PLANTED = [
         "grad.q",
         "scale 1/sqrt(d_head) is missing",
     ),
-    ("attention", "np.tril(seen) if", "np.tril(seen, 1) if", "output", "sees the next one"),
+    ("attention", "behind >= 0", "behind >= -1", "output", "sees the next one"),
     ("multi_head_attention", 'for role in "qkv")', 'for role in "qv")', "grad.x", "path through k"),
     ("mse", "dy * 2 * error", "dy * error", "grad.prediction", "factor 2"),
     (
         "cross_entropy",
-        "/ int(counted.sum())",
-        "/ len(targets)",
+        "gradient / divisor",
+        'gradient / (len(targets) if reduction == "mean" else 1)',
         "grad.logits",
         "divides by all rows",
     ),
@@ -183,7 +183,7 @@ CONVENTIONS = [
     (
         "layer_norm",
         (
-            "def layer_norm(x, weight, bias, eps):",
+            "def layer_norm(x, weight=None, bias=None, eps=1e-5, affine=True):",
             "def layer_norm(x, weight, bias):\n    eps = 1e-6",
         ),
         "norm_eps = 1e-06",

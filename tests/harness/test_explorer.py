@@ -30,7 +30,7 @@ ALIASING_STEP = """\
 """
 # operation, right, wrong
 MISSED_BY_FIXED_INPUTS = {
-    "mask of -1e4": ("attention", "scale, -1e30))[0] * seen", "scale, -1e4))[0] * seen"),
+    "mask of -1e4": ("attention", "scores, -1e30))[0] * seen", "scores, -1e4))[0] * seen"),
     "maximum from -10000": (
         "softmax",
         "x - x.max(-1, keepdims=True)",
@@ -46,8 +46,8 @@ MISSED_BY_FIXED_INPUTS = {
     "odd width": ("sinusoidal_positions", "% 2) / width)", "% 2) / (width + width % 2))"),
     "unbatched logits": (
         "cross_entropy",
-        "/ int(counted.sum())",
-        "/ (int(counted.sum()) if logits.ndim > 1 else len(logits))",
+        "gradient / divisor",
+        "gradient / (divisor if logits.ndim > 1 else len(logits))",
     ),
     "soft targets": (
         "bce_with_logits",

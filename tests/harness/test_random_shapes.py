@@ -14,13 +14,17 @@ from backcheck.conformance.forms import problem_of
 from backcheck.conformance.judge.examine import examine
 
 SIZE = st.integers(3, 9)
-LAYERS = [name for name, operation in CATALOGUE.items() if operation.form == "layer"]
+LAYERS = [
+    op for op in CATALOGUE if CATALOGUE[op].form == "layer" and op in BuiltinEngine().functions
+]
 
 
 @st.composite
 def cases(draw, operation):
-    axes = sorted({axis for signature in operation.arrays.values() for axis in signature.split()})
-    values = {axis: draw(SIZE) for axis in axes}
+    axes = " ".join([*operation.arrays.values(), operation.output]).split()
+    values = {axis: draw(SIZE) for axis in sorted({*axes} - {*operation.tied})}
+    if operation.name == "rope":
+        values["d"] *= 2
     draws = {array: integers(values[axis]) for array, axis in operation.indices.items()}
     lead = tuple(draw(st.lists(st.integers(1, 4), min_size=1, max_size=3)))
     values |= {"kh": draw(st.integers(1, 3)), "kw": draw(st.integers(1, 3)), "context": 9}

@@ -42,9 +42,9 @@ def test_an_offered_operation_with_nothing_compared_is_an_error(check, source, w
 
 def test_each_public_function_that_is_not_checked_is_named(check):
     result = check(
-        RELU + "from os.path import join\nclass Layer: pass\ndef mish(x): pass\ndef elu(x): pass"
+        RELU + "from os.path import join\nclass Layer: pass\ndef mish(x): pass\ndef celu(x): pass"
     )
-    assert "no reference for: mish, elu. Write one with @backcheck.reference" in result.out
+    assert "no reference for: mish, celu. Write one with @backcheck.reference" in result.out
 
 
 def test_a_fused_softmax_is_excused_only_before_cross_entropy(check):

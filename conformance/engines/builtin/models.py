@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from backcheck import impl
+from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.catalogue.models import DECODER
 from backcheck.conformance.engines.builtin.operations import (
+    LAYERS,
+    OPT_IN,
     OPTIMIZERS,
     Arrays,
     Step,
@@ -58,6 +61,13 @@ def sequential(params: Arrays, layers: Sequence[Mapping[str, Any]], **training: 
     def child(layer: Mapping[str, Any]) -> impl.Layer:
         if layer["op"] == "residual":
             return impl.Residual(**children(layer["layers"]))
+        op = layer["op"]
+        if op not in LAYERS:
+            raise NotImplementedError(f"it has no {op}")
+        lacking = [name for name in CATALOGUE[op].opt_in if name not in OPT_IN.get(op, ())]
+        lacking += ["offset"] * bool(layer.get("offset"))
+        if given := [name for name in lacking if name in layer]:
+            raise NotImplementedError(f"its {op} takes no {given[0]} in a model")
         prefix = layer["name"] + "."
         own = {
             name.removeprefix(prefix): a for name, a in params.items() if name.startswith(prefix)
@@ -79,6 +89,8 @@ def loaded(model: impl.Sequential, params: Arrays) -> impl.Sequential:
 def stepper(
     model: impl.Sequential, loss: str, optimizer: str, lr: float, head_only: bool = False
 ) -> Step:
+    if optimizer not in OPTIMIZERS:
+        raise NotImplementedError(f"it has no {optimizer}")
     criterion = build(loss, {})
     trained = model.layers["head"] if head_only else model
     train = impl.TrainStep(model, criterion, OPTIMIZERS[optimizer](trained.parameters(), lr))

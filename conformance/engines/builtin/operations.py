@@ -18,6 +18,24 @@ OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
     "adamw": impl.AdamW,
 }
 
+
+def pooling(kind: Callable[..., impl.Layer]) -> Callable[..., impl.Layer]:
+    def layer(kernel: Any, stride: Any, padding: Any) -> impl.Layer:
+        stride = None if stride == kernel else stride
+        if isinstance(stride, list) or isinstance(padding, list):
+            raise NotImplementedError("takes no oblong stride or padding")
+        return kind(kernel, stride, padding)
+
+    return layer
+
+
+# The opt-in options that the engine has.
+OPT_IN = {
+    "attention": ("enable_gqa", "offset"),
+    "max_pool2d": ("oblong",),
+    "avg_pool2d": ("oblong",),
+}
+
 # Each builds a layer from those of the operation's arguments that it names.
 LAYERS: dict[str, Callable[..., Any]] = {
     "linear": lambda weight, bias=None: impl.Linear(weight.shape[1], len(weight), bias is not None),
@@ -31,6 +49,8 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "sigmoid": impl.Sigmoid,
     "gelu": impl.GELU,
     "gelu_tanh": lambda: impl.GELU("tanh"),
+    "silu": impl.SiLU,
+    "swiglu": impl.SwiGLU,
     "softmax": impl.Softmax,
     "layer_norm": lambda weight, eps: impl.LayerNorm(len(weight), eps),
     "rms_norm": lambda weight, eps: impl.RMSNorm(len(weight), eps),
@@ -38,12 +58,13 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "conv2d": lambda weight, stride, padding, bias=None: impl.Conv2D(
         weight.shape[1], len(weight), weight.shape[2:], stride, padding, bias is not None
     ),
-    "max_pool2d": impl.MaxPool,
-    "avg_pool2d": impl.AvgPool,
+    "max_pool2d": pooling(impl.MaxPool),
+    "avg_pool2d": pooling(impl.AvgPool),
     "attention": impl.Attention,
     "multi_head_attention": lambda wq, heads, causal, bq=None: impl.MultiHeadAttention(
         len(wq), heads, causal, bq is not None
     ),
+    "rope": impl.RoPE,
     "cross_entropy": impl.CrossEntropy,
     "mse": impl.MSE,
     "mae": impl.MAE,
@@ -117,7 +138,8 @@ def layer_function(operation: Operation, dtype: str) -> Callable[..., Any]:
         inputs = [name for name in operation.arrays if name not in own]
         for name in operation.state:
             getattr(layer, name)[...] = arguments[name]
-        y = layer.forward(*(arguments.get(name) for name in inputs))
+        start = {"start": arguments["offset"]} if "offset" in arguments else {}
+        y = layer.forward(*(arguments.get(name) for name in inputs), **start)
         for name in operation.state:
             arguments[name][...] = getattr(layer, name)
 
@@ -128,6 +150,14 @@ def layer_function(operation: Operation, dtype: str) -> Callable[..., Any]:
 
         return y, backward
 
+    # The signature is the declaration, and ** does not declare an opt-in option.
+    first = next(iter(operation.arrays))
+    named = [
+        inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY)
+        for n in (first, *OPT_IN.get(operation.name, ()))
+    ]
+    rest = inspect.signature(function).parameters.values()
+    vars(function)["__signature__"] = inspect.Signature([*named, *rest])
     return function
 
 
