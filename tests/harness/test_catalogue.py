@@ -13,6 +13,7 @@ from backcheck.conformance.diagnosis.evidence import Evidence
 from backcheck.conformance.diagnosis.hypotheses import of_known_mistakes
 from backcheck.conformance.engines.builtin import SETTINGS, BuiltinEngine
 from backcheck.conformance.engines.python import PythonEngine
+from backcheck.conformance.judge.admission import is_asked_for
 from backcheck.conformance.judge.examine import examine
 from backcheck.conformance.judge.measure import measure
 from backcheck.conformance.runner import check, listed_trials
@@ -29,7 +30,9 @@ def not_passed(results):
 
 def observed(engine, op, settings):
     first = Trial(CATALOGUE[op], CATALOGUE[op].cases[0], settings, 0)
-    return (examine(engine, trial) for trial in listed_trials(engine, first))
+    signature = engine.signatures()[op]
+    trials = (own for own in listed_trials(engine, first) if is_asked_for(own, signature))
+    return (examine(engine, trial) for trial in trials)
 
 
 @pytest.mark.parametrize("op", [op for op in CATALOGUE if op in BuiltinEngine().functions])
@@ -85,6 +88,7 @@ FORMULAS = [
 
 @pytest.mark.parametrize(("op", "name", "choice"), FORMULAS)
 def test_each_convention_can_be_judged_and_is_not_pytorch(mutant, op, name, choice):
-    verdicts = {seen.finding.verdict for seen in observed(mutant(), op, Settings({name: choice}))}
+    engine = mutant((', reduction="mean"):', '):\n    reduction = "mean"'))  # or it would follow
+    verdicts = {seen.finding.verdict for seen in observed(engine, op, Settings({name: choice}))}
     assert "fail" in verdicts
     assert "error" not in verdicts
