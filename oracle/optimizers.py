@@ -41,7 +41,9 @@ ADAPTIVE: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
-def build_optimizer(params: list[Tensor], name: str, *args: Any, **options: Any) -> Any:
+def build_optimizer(
+    params: list[Tensor], name: str, *args: Any, **options: Any
+) -> torch.optim.Optimizer:
     """The options are those of the catalogue's operation, its conventions, and `maximize`."""
     if name not in ADAPTIVE:
         return _sgd_or_adam(params, name, *args, **options)

@@ -34,14 +34,18 @@ def option(name: str, default: object) -> str:
 def operation_row(operation: Operation) -> list[str]:
     arrays = [shaped(name, axes) for name, axes in operation.arrays.items()]
     arrays += [f"→ {shaped('', operation.output)}"] if operation.output else []
-    options = [option(name, default) for name, default in operation.options.items()]
+    options = ", ".join(
+        f"`{option(name, default)}`" + "\\*" * (name in operation.opt_in)
+        for name, default in operation.options.items()
+    )
     cases = ", ".join(
         (f"**{case.name}**" if case.is_example else case.name)
         + "†" * case.extreme
         + "‡" * bool(case.promise)
         for case in operation.cases
     )
-    return [f"`{operation.name}`", operation.form, code(arrays), code(options), cases]
+    name = f"`{operation.name}`" + "°" * operation.may_be_helper
+    return [name, operation.form, code(arrays), options, cases]
 
 
 def operations() -> Iterator[str]:

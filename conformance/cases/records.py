@@ -207,7 +207,7 @@ class Operation:
     def option_set_by(self, convention: str) -> str | None:
         """The option whose default this convention is: one that it names, or its namesake."""
         option = CONVENTIONS[convention].default_of or convention
-        return option if option in self.options else None
+        return option if convention in self.conventions and option in self.options else None
 
     def left_out(self, options: Mapping[str, Any]) -> list[str]:
         """The arrays that it does not have under these options."""

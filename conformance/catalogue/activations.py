@@ -29,10 +29,23 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 USUAL_THRESHOLD = 20.0  # of softplus
+EITHER_SIGMOID = ({"exact_tail": True},)  # see `logistic`
 
 
 def gelu(x: Tensor, *, gelu_form: str = "erf") -> Tensor:
     return F.gelu(x, approximate="tanh" if gelu_form == "tanh" else "none")
+
+
+def logistic(x: Tensor, exact_tail: bool) -> Tensor:
+    """A sigmoid by way of tanh is right too, although near 0 it is exact only in absolute terms.
+
+    That shows where a large value multiplies it. Written so, the noise runs round in the same way.
+    """
+    return torch.sigmoid(x) if exact_tail else 0.5 + 0.5 * torch.tanh(x / 2)
+
+
+def silu(x: Tensor, *, exact_tail: bool = False) -> Tensor:
+    return x * logistic(x, exact_tail)
 
 
 def softplus(x: Tensor, beta: float, threshold: float, *, exact: bool = False) -> Tensor:
@@ -47,9 +60,9 @@ def gate_and_value(x: Tensor, gate_half: str) -> tuple[Tensor, Tensor]:
     return (first, second) if gate_half == "first" else (second, first)
 
 
-def swiglu(x: Tensor, *, gate_half: str = "first") -> Tensor:
+def swiglu(x: Tensor, *, gate_half: str = "first", exact_tail: bool = False) -> Tensor:
     gate, value = gate_and_value(x, gate_half)
-    return F.silu(gate) * value
+    return silu(gate, exact_tail=exact_tail) * value
 
 
 def geglu(x: Tensor, *, gate_half: str = "first", gelu_form: str = "erf") -> Tensor:
@@ -109,7 +122,9 @@ def elementwise(
     )
 
 
-def gated(name: str, reference: Callable[..., Tensor], *conventions: str) -> Operation:
+def gated(
+    name: str, reference: Callable[..., Tensor], *conventions: str, **fields: Any
+) -> Operation:
     return Operation(
         name,
         reference,
@@ -118,6 +133,7 @@ def gated(name: str, reference: Callable[..., Tensor], *conventions: str) -> Ope
         tied={"2D": lambda n: 2 * n["D"]},
         conventions=("gate_half", *conventions),
         may_be_helper=True,
+        **fields,
         cases=[
             example("plain", lead=(2,), D=5, x=spanning(0.3, 1, 2)),
             case("square", lead=(4,), D=2),
@@ -168,7 +184,7 @@ OPERATIONS = [
     elementwise("sigmoid", lambda x: torch.sigmoid(x)),
     elementwise("gelu", gelu, conventions=("gelu_form",)),
     elementwise("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
-    elementwise("silu", lambda x: F.silu(x), may_be_helper=True),
+    elementwise("silu", silu, also_right=EITHER_SIGMOID, may_be_helper=True),
     elementwise(
         "leaky_relu",
         lambda x, negative_slope: F.leaky_relu(x, negative_slope),
@@ -199,7 +215,7 @@ OPERATIONS = [
         also_right=({"exact": True},),
         may_be_helper=True,
     ),
-    gated("swiglu", swiglu),
+    gated("swiglu", swiglu, also_right=EITHER_SIGMOID),
     gated("geglu", geglu, "gelu_form"),
     over_an_axis("softmax", softmax, conventions=("softmax_backward",), opt_in=("dim",)),
     over_an_axis("log_softmax", lambda x, dim: F.log_softmax(x, dim), may_be_helper=True),

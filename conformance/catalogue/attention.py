@@ -107,7 +107,7 @@ def cached_attention(
 
 def scattered_mask(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     """Every query sees at least itself."""
-    return (rng.random(shape) < 0.5) | np.eye(*shape[-2:], dtype=bool)
+    return (rng.random(shape) < 0.5) | np.eye(shape[-2], shape[-1], dtype=bool)
 
 
 def padding_mask(_: np.random.Generator, shape: Shape) -> np.ndarray:

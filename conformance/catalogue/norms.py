@@ -81,7 +81,9 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    return F.group_norm(x, num_groups, weight, bias, eps)
+    """The weight is applied here, so that its gradient is one long sum, as it is in a loop."""
+    x_hat = F.group_norm(x, num_groups, eps=eps)
+    return scaled(x_hat.movedim(1, -1), weight, bias).movedim(-1, 1)
 
 
 GROUPS: dict[str, Any] = {"N": 2, "C": 6, "H": 3, "W": 4, "num_groups": 2}

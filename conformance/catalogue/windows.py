@@ -27,8 +27,10 @@ if TYPE_CHECKING:
 Sides = int | Sequence[int]  # one number, or the height and the width
 
 
-def _window(kernel: Sides, stride: Sides | None, padding: Sides, oblong: bool) -> list[Any]:
-    window = [kernel, stride or kernel, padding]
+def _window(
+    kernel: Sides, stride: Sides | None, padding: Sides, oblong: bool
+) -> tuple[Any, Any, Any]:
+    window = kernel, stride or kernel, padding
     if not oblong and not all(isinstance(own, int) for own in window):
         raise ValueError("a pair of sizes takes oblong")
     return window
@@ -50,7 +52,8 @@ def avg_pool2d(
     avg_pool_padding: str = "counted",
 ) -> Tensor:
     counted = avg_pool_padding == "counted"
-    return F.avg_pool2d(x, *_window(kernel, stride, padding, oblong), count_include_pad=counted)
+    window = _window(kernel, stride, padding, oblong)
+    return F.avg_pool2d(x, *window, count_include_pad=counted)
 
 
 def upsample(

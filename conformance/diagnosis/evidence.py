@@ -123,11 +123,9 @@ def sizes_of(
     sizes = {
         name: options[name] for name in ("stride", "heads") if isinstance(options.get(name), int)
     }
-    sizes |= (
-        dict.fromkeys(("kh", "kw"), options["kernel"])
-        if isinstance(options.get("kernel"), int)
-        else {}
-    )
+    kernel = options.get("kernel")
+    if isinstance(kernel, int) or (options.get("oblong") and isinstance(kernel, list)):
+        sizes["kh"], sizes["kw"] = (kernel, kernel) if isinstance(kernel, int) else kernel
     for name, signature in {**operation.arrays, "output": operation.output}.items():
         axes, shape = signature.split(), shapes.get(name, ())
         if axes[:1] == ["..."] and name in shapes:

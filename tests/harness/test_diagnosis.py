@@ -281,7 +281,7 @@ def test_a_model_without_taps_still_gets_a_cause(mutated):
     ("op", "right", "wrong"),
     [
         ("attention", "1 / math.sqrt(q.shape[3])", "1 / math.isqrt(q.shape[3])"),
-        ("avg_pool2d", "np.ones_like(cells) / kernel**2", "np.ones_like(cells) / (2 * kernel)"),
+        ("avg_pool2d", "np.ones_like(cells) / area", "np.ones_like(cells) / sum(_pair(kernel))"),
         ("clip_grad_norm", "if norm > max_norm", "if norm > max(max_norm, 1)"),
         ("relu", "np.where(x > 0, dy, 0)", "np.where(x > 1e-6, dy, 0)"),
     ],
@@ -291,7 +291,7 @@ def test_a_mistake_that_fits_only_some_cases_is_not_named(mutated, op, right, wr
 
 
 FLASH = """
-        s = np.where(seen, _matmul(q, k.mT) * scale, -1e30)
+        s = np.where(seen, scores, -1e30)
         top = s.max(-1, keepdims=True)
         p = np.exp(s - (top + np.log(_total(np.exp(s - top))))) * seen
         dscores = p *"""

@@ -178,7 +178,7 @@ def test_a_tail_that_a_c_program_leaves_alone_is_called_never_written(cli, compi
     assert "the number of values in x > 8 and " in out
 
 
-PADDED_LOG = ("(log_sum - logits)[one_hot]", "-np.log(softmax(logits)[0] + 1e-12)[one_hot]")
+PADDED_LOG = "log_sum - logits, 0)", "-np.log(softmax(logits)[0] + 1e-12), 0)"
 
 
 def test_a_padded_log_is_unstable_and_passes_with_its_max_input(mutated):

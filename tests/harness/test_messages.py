@@ -77,7 +77,7 @@ def test_a_models_own_bug_is_not_told_under_a_crash_that_it_never_meets(check):
 def test_a_wrong_forward_does_not_hide_a_separate_backward_bug(looped):
     zero_padding = "padding, -np.inf)", "padding, 0)"
     uncropped = (
-        "dx[:, :, padding : padding + x.shape[2], padding : padding + x.shape[3]]",
+        "dx[:, :, top : top + x.shape[2], left : left + x.shape[3]]",
         "dx[:, :, : x.shape[2], : x.shape[3]]",
     )
     out = looped("max_pool2d", zero_padding, uncropped).out

@@ -95,7 +95,7 @@ def test_a_program_gets_an_option_only_if_it_supports_it(cli, compile_c):
 
 def test_a_layer_of_a_model_gains_no_key(check):
     source = """
-    def sequential(params, layers):
+    def sequential(params, layers, loss):
         raise NotImplementedError(" ".join(sorted({key for own in layers for key in own})))
     """
     cases = check(source, "--op=sequential/strided-conv", "--op=sequential/pre-and-post-norm").cases

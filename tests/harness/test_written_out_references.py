@@ -23,6 +23,13 @@ def test_a_recurrent_layer_is_pytorchs(op):
     torch.testing.assert_close(ours, module(x, states if op == "lstm" else h0)[0])
 
 
+def test_the_gated_activations_are_pytorchs():
+    x, functional = normal(3, 8), torch.nn.functional
+    torch.testing.assert_close(CATALOGUE["silu"].function(x=x), functional.silu(x))
+    for op, activation in (("swiglu", functional.silu), ("geglu", functional.gelu)):
+        torch.testing.assert_close(CATALOGUE[op].function(x=x), activation(x[:, :4]) * x[:, 4:])
+
+
 def test_a_distant_cap_and_a_long_window_change_nothing():
     q, k = normal(2, 4, 3, 5), normal(2, 2, 7, 5)
     stock = torch.nn.functional.scaled_dot_product_attention(

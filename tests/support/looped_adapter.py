@@ -431,7 +431,7 @@ def next_token_probabilities(logits, temperature, top_k, top_p):
 
 
 def silu(x):
-    s = 1 / (1 + np.exp(-x))
+    s = sigmoid(x)[0]
     return x * s, lambda dy: {"x": dy * (s + x * s * (1 - s))}
 
 
