@@ -39,8 +39,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | No
 def layer_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor | None:
-    if len(shape) > 1 or weight is None:
+    if len(shape) > 1:
         return None
+    weight = x.new_ones(shape) if weight is None else weight
     centred = x - x.mean(-1, keepdim=True)
     variance = centred.square().mean(-1, keepdim=True)
     scaled = centred / torch.sqrt(variance + eps) * weight
@@ -48,8 +49,9 @@ def layer_norm(
 
 
 def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float) -> Tensor | None:
-    if len(shape) > 1 or weight is None:
+    if len(shape) > 1:
         return None
+    weight = x.new_ones(shape) if weight is None else weight
     mean_square = x.square().mean(-1, keepdim=True)
     return x / torch.sqrt(mean_square + eps) * weight
 

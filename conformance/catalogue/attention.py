@@ -206,7 +206,7 @@ OPERATIONS = [
             case("window-both-ways", B=2, H=3, T=7, d=4, window=3),
             case("long-window", B=1, H=2, T=139, d=6, window=67, causal=True),
             case("window-last-queries", T=3, S=9, offset=6, window=4, causal=True, **UNEQUAL),
-            case("softcap", B=2, H=3, T=5, d=4, softcap=1.5),
+            example("softcap", B=2, H=3, T=5, d=4, softcap=1.5),
             case("softcap-causal", B=2, H=3, T=5, d=4, softcap=1.5, causal=True),
             case("softcap-mask", B=2, H=3, T=6, d=4, softcap=2.0, mask=left_padded_causal_mask),
             case("softcap-50", B=2, H=3, T=7, d=4, softcap=50.0, q=normal(8)),

@@ -149,7 +149,7 @@ OPERATIONS = [
             case("long-batch", N=17, C=1, O=2, H=17, W=19, kh=3, kw=3),
             *scales(N=2, C=2, O=3, H=4, W=5, kh=3, kw=3, bias=normal(1e-3)),
             two_backwards(N=2, C=2, O=3, H=4, W=5, kh=3, kw=3),
-            case("dilation", **IMAGE, C=3, O=4, dilation=2),
+            example("dilation", **IMAGE, C=3, O=4, dilation=2),
             case("dilation-stride-padding", **IMAGE, C=3, O=4, dilation=3, stride=2, padding=2),
             example("groups", **IMAGE, C=6, O=4, groups=2),
             case("depthwise", **IMAGE, C=3, O=3, groups=3),

@@ -198,7 +198,7 @@ OPERATIONS = [
             "centered": False,
         },
         {"lr": 0.003, "alpha": 0.8, "eps": 0.01, "weight_decay": 0.3, "momentum": 0.7},
-        case("centered", shapes=MIXED, steps=20, centered=True, grads=normal(mean=1)),
+        example("centered", shapes=MIXED, steps=20, centered=True, grads=normal(mean=1)),
         case("centered-momentum", shapes=MIXED, steps=10, centered=True, momentum=0.7),
         near_eps=1e-7,
     ),

@@ -61,3 +61,11 @@ def test_with_no_eps_its_placement_changes_nothing(name, options):
 @pytest.mark.parametrize("name", ADAPTIVE)
 def test_the_defaults_of_an_optimizer_are_pytorchs(name):
     assert CATALOGUE[name].options.items() <= ADAPTIVE[name]([normal(1)]).defaults.items()
+
+
+def test_a_gru_that_resets_first_is_the_original_one():
+    x, h, ih, hh, bias = normal(2, 1, 3), normal(2, 4), normal(12, 3), normal(12, 4), normal(12)
+    r, z = (x[:, 0] @ ih[:8].T + h @ hh[:8].T + bias[:8]).sigmoid().chunk(2, dim=1)
+    n = (x[:, 0] @ ih[8:].T + (r * h) @ hh[8:].T + bias[8:]).tanh()
+    ours = CATALOGUE["gru"].reference(x, ih, hh, bias / 4, 3 * bias / 4, h, gru_reset="before")
+    torch.testing.assert_close(ours[:, 0], z * h + (1 - z) * n)
