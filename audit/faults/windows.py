@@ -17,7 +17,7 @@ def flipped_kernel(right: Right, self: Any, x: Array) -> Any:
 
 
 def _at_stride_1(self: Any, x: Array, dy: Array, dx: Array) -> Array:
-    (height, width), pad = dy.shape[2:], self.window.padding
+    (height, width), pad = dy.shape[2:], self.window.padding[0]
     padded = np.pad(np.zeros(x.shape, x.dtype), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     for i, j in np.ndindex(self.weight.data.shape[2:]):
         share = np.einsum("nohw,oc->nchw", dy, self.weight.data[:, :, i, j])

@@ -15,9 +15,9 @@ from backcheck.impl.speed.images import batch_first, batch_last
 class WindowPool(Layer):
     """Pooling of x[N, C, H, W]. The stride defaults to the kernel's size."""
 
-    def __init__(self, kernel: Kernel, stride: int | None = None, padding: int = 0) -> None:
+    def __init__(self, kernel: Kernel, stride: Kernel | None = None, padding: Kernel = 0) -> None:
         self.window = Window(kernel, stride, padding)
-        if 2 * padding > min(self.window.size):
+        if any(np.multiply(2, self.window.padding) > self.window.size):
             raise ValueError(f"padding {padding} is more than half of the kernel {kernel}")
 
 

@@ -10,23 +10,27 @@ from backcheck.impl.speed.images import batch_first, batch_last
 Kernel = int | tuple[int, int]
 
 
+def _pair(sizes: Kernel) -> tuple[int, int]:
+    return (sizes[0], sizes[1]) if isinstance(sizes, tuple | list) else (sizes, sizes)
+
+
 class Window:
     """A kernel's size, stride and padding. Loops run over its cells, never over pixels."""
 
-    def __init__(self, kernel: Kernel, stride: int | None, padding: int) -> None:
-        self.size = (kernel[0], kernel[1]) if isinstance(kernel, tuple | list) else (kernel, kernel)
-        self.stride = self.size if stride is None else (stride, stride)
-        self.padding = padding
+    def __init__(self, kernel: Kernel, stride: Kernel | None, padding: Kernel) -> None:
+        self.size = _pair(kernel)
+        self.stride = self.size if stride is None else _pair(stride)
+        self.padding = _pair(padding)
         self.area = self.size[0] * self.size[1]
-        if min(*self.size, *self.stride) < 1 or padding < 0:
+        if min(*self.size, *self.stride) < 1 or min(self.padding) < 0:
             raise ValueError(f"bad window: kernel {kernel}, stride {stride}, padding {padding}")
 
     def gather(self, x: Array, fill: float = 0) -> list[Array]:
         """x[N, C, H, W] -> for each cell of the kernel, the pixels [C, H_out, W_out, N] it sees."""
         check_floats(x)
-        if x.ndim != 4 or any(np.add(x.shape[2:], 2 * self.padding) < self.size):
+        if x.ndim != 4 or any(np.add(x.shape[2:], np.multiply(2, self.padding)) < self.size):
             raise ValueError(f"a {self.size} window does not fit [N, C, H, W] = {list(x.shape)}")
-        if not self.padding:
+        if not any(self.padding):
             return self._cells(np.ascontiguousarray(batch_last(x)))
         padded, inside = self._padded(x, fill)
         inside[...] = batch_last(x)
@@ -41,9 +45,9 @@ class Window:
 
     def _padded(self, x: Array, fill: float) -> tuple[Array, Array]:
         """An array [C, H + 2 padding, W + 2 padding, N] of `fill`, and a view of its inside."""
-        (batch, channels, height, width), pad = x.shape, self.padding
-        padded = np.full((channels, height + 2 * pad, width + 2 * pad, batch), fill, x.dtype)
-        return padded, padded[:, pad : pad + height, pad : pad + width]
+        (batch, channels, height, width), (top, left) = x.shape, self.padding
+        padded = np.full((channels, height + 2 * top, width + 2 * left, batch), fill, x.dtype)
+        return padded, padded[:, top : top + height, left : left + width]
 
     def _cells(self, padded: Array) -> list[Array]:
         (kernel_h, kernel_w), (stride_h, stride_w) = self.size, self.stride

@@ -39,8 +39,7 @@ def observed(engine, op, settings):
 def test_the_built_in_engine_passes_in_float64(op):
     """The audit has it pass in float32."""
     settings = replace(SETTINGS.declaring({"dtype": "float64"}), vary=("values",))
-    lacking = {f"{op}/oblong-{part}" for part in ("stride", "padding")}
-    assert {name for name, _ in not_passed(check(BuiltinEngine(), settings, 0, [op]))} <= lacking
+    assert not_passed(check(BuiltinEngine(), settings, 0, [op])) == []
 
 
 def test_an_engine_that_rounds_differently_passes(root):

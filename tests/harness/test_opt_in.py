@@ -151,3 +151,14 @@ def test_a_model_of_the_further_layers(looped, layers, shape, optimizer, bug):
         right = looped(f"sequential/{case}")
         assert right.status == 0, right.out
     assert looped("sequential/yours-curve", bug).bad[0]["verdict"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [('op = "elu"', "it has no elu"), ('op = "softmax", dim = 0', "its softmax takes no dim")],
+)
+def test_the_built_in_engine_declines_a_layer_that_it_lacks(cli, layer, message):
+    layers = f'{{ op = "linear", weight = [3, 4] }}, {{ {layer} }}'
+    Path("backcheck.toml").write_text(f"[sequential]\ninput = [5, 4]\nlayers = [{layers}]")
+    (case,) = cli("check", "--config=backcheck.toml", "--op=sequential/yours").cases
+    assert case["verdict"] == "unsupported" and message in case["message"]

@@ -18,17 +18,6 @@ OPTIMIZERS: dict[str, Callable[..., impl.Optimizer]] = {
     "adamw": impl.AdamW,
 }
 
-
-def pooling(kind: Callable[..., impl.Layer]) -> Callable[..., impl.Layer]:
-    def layer(kernel: Any, stride: Any, padding: Any) -> impl.Layer:
-        stride = None if stride == kernel else stride
-        if isinstance(stride, list) or isinstance(padding, list):
-            raise NotImplementedError("takes no oblong stride or padding")
-        return kind(kernel, stride, padding)
-
-    return layer
-
-
 # The opt-in options that the engine has.
 OPT_IN = {
     "attention": ("enable_gqa", "offset"),
@@ -58,8 +47,8 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "conv2d": lambda weight, stride, padding, bias=None: impl.Conv2D(
         weight.shape[1], len(weight), weight.shape[2:], stride, padding, bias is not None
     ),
-    "max_pool2d": pooling(impl.MaxPool),
-    "avg_pool2d": pooling(impl.AvgPool),
+    "max_pool2d": impl.MaxPool,
+    "avg_pool2d": impl.AvgPool,
     "attention": impl.Attention,
     "multi_head_attention": lambda wq, heads, causal, bq=None: impl.MultiHeadAttention(
         len(wq), heads, causal, bq is not None
