@@ -1,33 +1,34 @@
 """Takes an engine through its operations: from the cases, by way of the judge, to the results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from backcheck.common.errors import InputError
-from backcheck.common.spelling import nearest, suggestion
-from backcheck.conformance.cases.records import Case, Operation
+from backcheck.conformance.ahead import working_ahead
+from backcheck.conformance.cases.records import Operation
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
-from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.diagnosis import diagnose, gathered
 from backcheck.conformance.engines.base import Engine, EngineError, Signature
 from backcheck.conformance.engines.spelling import unknown_names
-from backcheck.conformance.explorer import derived_cases
-from backcheck.conformance.judge.admission import applies, is_asked_for, turned_away
+from backcheck.conformance.judge.admission import turned_away
 from backcheck.conformance.judge.confirm import with_pass_confirmed
 from backcheck.conformance.judge.examine import Observation, examine, known_wrong
 from backcheck.conformance.judge.results import Failure, Finding, Results
 from backcheck.conformance.judge.truncation import with_truncation_noted
+from backcheck.conformance.selection import (
+    first_trials,
+    named_trials,
+    operations_of,
+    selected,
+    trials_of,
+)
 
 PATIENCE = 2  # timeouts in one operation, after which its other cases are not run
 
 Progress = Callable[[int, int, str], None]  # done, of how many, what is next
-
-
-def operations_of(settings: Settings) -> dict[str, Operation]:
-    """A user's own reference takes the place of the catalogue's of the same name."""
-    return CATALOGUE | {operation.name: operation for operation in settings.references}
 
 
 def check(
@@ -50,31 +51,28 @@ def check(
             results, findings=[finding], failures=[Failure("describe", None, [finding], finding)]
         )
 
-    firsts = _selected(_functions(operations, signatures, settings, seed), names)
+    firsts = selected(first_trials(operations, signatures, settings, seed), names)
     findings: list[Finding] = []
     failures: list[Failure] = []
     suspected: dict[str, Any] = {}  # conventions that have explained earlier operations
-    for done, first in enumerate(firsts):
-        if progress:
-            progress(done, len(firsts), first.function)
-        signature = signatures.get(first.function)
-        cases = [
-            own.partition("/")[2]
-            for own in names
-            if own.partition("/")[0] in (first.function, first.operation.name)
-        ]
-        is_whole = not cases or "" in cases
-        trials = (
-            trials_of(engine, first, signature)
-            if is_whole
-            else _named(engine, first, signature, cases)
-        )
-        observations = _examined(engine, trials, signature)
-        if signature and is_whole:
-            observations = with_truncation_noted(with_pass_confirmed(observations))
-        findings += [own.finding for own in observations]
-        if signature and any(own.finding.bad for own in observations):
-            failures += diagnose(engine, observations, signature, suspected)
+    cases = {first.function: _cases_named(first, names) for first in firsts}
+    with working_ahead(engine, [own for own in firsts if not cases[own.function]], signatures):
+        for done, first in enumerate(firsts):
+            signature, named = signatures.get(first.function), cases[first.function]
+            on_start = functools.partial(progress or _no_progress, done, len(firsts))
+            on_start(first.function)
+            trials = (
+                named_trials(engine, first, signature, named)
+                if named
+                else trials_of(engine, first, signature)
+            )
+            observations = _examined(engine, trials, signature, on_start)
+            if signature and not named:
+                observations = with_truncation_noted(with_pass_confirmed(observations))
+            findings += [own.finding for own in observations]
+            if signature and any(own.finding.bad for own in observations):
+                on_start(f"{first.function}/looking for the cause")
+                failures += diagnose(engine, observations, signature, suspected)
 
     offered = [first for first in firsts if first.function in signatures] or firsts
     dtype = " and ".join(dict.fromkeys(first.precision.storage for first in offered))
@@ -98,7 +96,7 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
     notes = [*unknown_names(operations, signatures), *settings.notes()]
     firsts = (
         own
-        for own in _functions(operations, signatures, settings, seed)
+        for own in first_trials(operations, signatures, settings, seed)
         if own.function in signatures
     )
     ids = [
@@ -111,72 +109,22 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
     return ids, notes
 
 
-def _functions(
-    operations: Mapping[str, Operation],
-    signatures: Mapping[str, Signature],
-    settings: Settings,
-    seed: int,
-) -> Iterator[Trial]:
-    """A trial of the first case, for each of the engine's implementations of each operation."""
-    for name, operation in operations.items():
-        variants = [
-            own.partition("__")[2]
-            for own in signatures
-            if own.partition("__")[0] == name and not own.endswith("__")
-        ]
-        for variant in variants or [""]:
-            yield Trial(operation, operation.cases[0], settings, seed, variant)
+def _cases_named(first: Trial, names: Sequence[str]) -> list[str]:
+    """None if the whole operation is wanted."""
+    parts = (name.partition("/") for name in names)
+    cases = [case for op, _, case in parts if op in (first.function, first.operation.name)]
+    return cases if all(cases) else []
 
 
-def _selected(firsts: Iterator[Trial], names: Sequence[str]) -> list[Trial]:
-    known: dict[str, list[Trial]] = {}
-    every = list(firsts)
-    for first in every:
-        for name in {first.function, first.operation.name}:
-            known.setdefault(name, []).append(first)
-    wanted = [name.partition("/")[0] for name in names]
-    for name in wanted:
-        if name not in known:
-            raise InputError(f"there is no operation {name}{suggestion(name, known)}")
-    return [
-        first for first in every if not names or {first.function, first.operation.name} & {*wanted}
-    ]
-
-
-def listed_trials(engine: Engine, first: Trial) -> list[Trial]:
-    own: Sequence[Case] = (
-        first.settings.sequential if first.operation is CATALOGUE["sequential"] else ()
-    )
-    trials = (first.of(case) for case in [*first.operation.cases, *own])
-    return [trial for trial in trials if applies(engine, trial)]
-
-
-def trials_of(engine: Engine, first: Trial, signature: Signature | None) -> list[Trial]:
-    """The listed cases, and then those derived from each example that the engine takes."""
-    listed = [own for own in listed_trials(engine, first) if is_asked_for(own, signature)]
-    examples = [own for own in listed if own.case.is_example and not turned_away(own, signature)]
-    derived = (own.of(case) for own in examples if own.settings.vary for case in derived_cases(own))
-    return [*listed, *(trial for trial in derived if applies(engine, trial))]
-
-
-def _named(
-    engine: Engine, first: Trial, signature: Signature | None, cases: Sequence[str]
-) -> list[Trial]:
-    trials = listed_trials(engine, first)
-    if not set(cases) <= {trial.case.name for trial in trials}:
-        trials = trials_of(engine, first, signature or Signature((), takes_any=True))
-    ids = [trial.id for trial in trials]
-    for name in (f"{first.function}/{case}" for case in cases):
-        if name not in ids:
-            near = nearest(name, ids, cutoff=0.55)
-            raise InputError(
-                f"there is no case {name}" + (f"; did you mean {near}?" if near else "")
-            )
-    return [trial for trial in trials if trial.case.name in cases]
+def _no_progress(done: int, total: int, what: str) -> None:
+    pass
 
 
 def _examined(
-    engine: Engine, trials: Sequence[Trial], signature: Signature | None
+    engine: Engine,
+    trials: Sequence[Trial],
+    signature: Signature | None,
+    on_start: Callable[[str], None],
 ) -> list[Observation]:
     observations: list[Observation] = []
     hangs, crashed = 0, set()
@@ -190,6 +138,7 @@ def _examined(
             message = f"not run, since {PATIENCE} cases before it did not end"
             seen = Observation(trial, Finding(trial.id, trial.function, "error", message=message))
         else:
+            on_start(trial.id)
             seen = examine(engine, trial, known=known_wrong(observations))
             hangs += bool(seen.error and seen.error.hung)
         if seen.finding.verdict == "error":

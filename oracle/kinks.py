@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from backcheck.oracle.blocks import rms
 from backcheck.oracle.budget import (
     ALONE,
     FREE,
@@ -17,14 +18,14 @@ from backcheck.oracle.budget import (
     Expected,
     error_of,
     finite,
-    rms,
     slope_of,
 )
-from backcheck.oracle.names import Name, Tensors, of_kind
+from backcheck.oracle.names import Name, Tensors
 from backcheck.oracle.precision import Precision, largest
 
 REACH, HALF_REACH = 64, 2  # how far the inputs are moved, in rounding errors
 TIE_BREAK = 1e-13
+SMALLEST_JUMP = 1e-11  # beside the largest element; anything less may be float64's own rounding
 DIRECTIONS, DIRECTIONS_AT_A_KINK = 2, 6
 
 
@@ -39,47 +40,57 @@ class Jumps:
 def find_jumps(
     exact: Callable[[Tensors], Tensors],
     arrays: Tensors,
-    moving: list[Name],
+    moving: Tensors,
     truth: Tensors,
     precision: Precision,
     rng: np.random.Generator,
+    is_large: bool,
 ) -> dict[Name, Jumps]:
+    """The zeros that a ReLU leaves do not move with the inputs, so each layer's move too."""
     reach = (HALF_REACH if precision.half else REACH) * precision.eps
-    start = {name: arrays[name].astype(np.float64) for name in moving}
-    sizes = {name: reach * _sizes(x) for name, x in start.items()}
-    # The zeros that a ReLU leaves do not move with the inputs, so each layer's input is moved too.
-    for name, x in of_kind(truth, "layer_input").items():
-        start[name], sizes[name] = np.zeros(()), TIE_BREAK * _sizes(x)
+
+    def errors_along(steps: Tensors, distance: float) -> Tensors:
+        moved = dict(arrays)
+        for name, step in steps.items():
+            if name.kind == "layer_input":
+                moved[name.as_kind("tie_break")] = TIE_BREAK * distance * step
+            else:
+                moved[name] = moving[name].astype(np.float64) + reach * distance * step
+        results = exact(moved)
+        return {
+            name: finite(error_of(results.pop(name), value))
+            for name, value in truth.items()
+            if results[name].shape == value.shape and name.kind != "layer_input"
+        }
+
     jumps: dict[Name, Jumps] = {}
     for number in range(DIRECTIONS_AT_A_KINK):
-        if number == DIRECTIONS and not jumps:
+        if number == DIRECTIONS and (is_large or not jumps):
             break
-        step = {name: size * rng.normal(size=size.shape) for name, size in sizes.items()}
+        steps = {n: _sizes(x) * rng.standard_normal(x.shape, np.float32) for n, x in moving.items()}
         with contextlib.suppress(RuntimeError, ValueError):  # the step has left the domain
-            runs = [exact(arrays | {n: start[n] + t * step[n] for n in step}) for t in (1, -1, 0.5)]
-            for name, value in truth.items():
-                if name.kind != "layer_input" and all(
-                    run[name].shape == value.shape for run in runs
-                ):
-                    _note(jumps, name, value, [run[name] for run in runs], precision)
+            runs = [errors_along(steps, distance) for distance in (1, -1, 0.5)]
+            for name in (name for name in truth if all(name in run for run in runs)):
+                _note(jumps, name, truth[name], [run.pop(name) for run in runs], precision)
     return jumps
 
 
 def _sizes(x: np.ndarray) -> np.ndarray:
     """Zeros move too, by as much as a usual value."""
-    return np.where(x == 0, rms(finite(x)) or 1, np.abs(finite(x)))
+    sizes = np.abs(finite(x.astype(np.float64)))
+    return np.where(x == 0, rms(sizes) or 1, sizes)
 
 
 def _note(
     jumps: dict[Name, Jumps],
     name: Name,
     truth: np.ndarray,
-    runs: list[np.ndarray],
+    errors: list[np.ndarray],
     precision: Precision,
 ) -> None:
-    ahead, back, halfway = (finite(error_of(run, truth)) for run in runs)
+    ahead, back, halfway = errors
     bend = np.maximum(np.abs(ahead + back), np.abs(ahead - 2 * halfway))  # 0 on a straight line
-    rounding = precision.eps * largest(truth) if truth.dtype.kind == "f" else 0
+    rounding = max(precision.eps, SMALLEST_JUMP) * largest(truth) if truth.dtype.kind == "f" else 0
     found = bend > np.maximum(0.3 * np.maximum(np.abs(ahead), np.abs(back)), rounding)
     if found.any():
         own = jumps.setdefault(name, Jumps(found))
@@ -102,7 +113,9 @@ def labels_for(jumps: Jumps, truth: np.ndarray, x: np.ndarray | None) -> np.ndar
             groups = np.unique(blocks * x.size + values, return_inverse=True)[1].ravel()
             moved = np.bincount(groups, np.abs(jumps.seen).sum(0).ravel())
             lost = sum(np.abs(np.bincount(groups, seen.ravel())) for seen in jumps.seen)
-            shared = ((moved > 0) & (lost < 0.05 * moved))[groups].reshape(x.shape)
+            # At the kink of abs, opposite jumps can cancel by chance. No gradient is there to share.
+            held = np.bincount(groups, (np.abs(finite(truth)) * jumps.found).ravel())
+            shared = ((held > 0) & (lost < 0.05 * moved))[groups].reshape(x.shape)
             if shared.any() and (axes == 0 or shared[jumps.found].all()):
                 labels = np.where(shared, groups.reshape(x.shape), labels)
                 break
