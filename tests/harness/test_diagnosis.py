@@ -68,7 +68,7 @@ PLANTED = [
     ("max_pool2d", "padding, -np.inf)", "padding, 0)", "output", "padding is zeros"),
     (
         "avg_pool2d",
-        "np.ones_like(cells) / kernel**2",
+        "np.ones_like(cells) / area",
         "np.ones_like(cells)",
         "grad.x",
         "multiplied by kh·kw",
@@ -80,13 +80,13 @@ PLANTED = [
         "grad.q",
         "scale 1/sqrt(d_head) is missing",
     ),
-    ("attention", "np.tril(seen) if", "np.tril(seen, 1) if", "output", "sees the next one"),
+    ("attention", "behind >= 0", "behind >= -1", "output", "sees the next one"),
     ("multi_head_attention", 'for role in "qkv")', 'for role in "qv")', "grad.x", "path through k"),
     ("mse", "dy * 2 * error", "dy * error", "grad.prediction", "factor 2"),
     (
         "cross_entropy",
-        "/ int(counted.sum())",
-        "/ len(targets)",
+        "gradient / divisor",
+        'gradient / (len(targets) if reduction == "mean" else 1)',
         "grad.logits",
         "divides by all rows",
     ),
@@ -186,7 +186,7 @@ CONVENTIONS = [
     (
         "layer_norm",
         (
-            "def layer_norm(x, weight, bias, eps):",
+            "def layer_norm(x, weight=None, bias=None, eps=1e-5, affine=True):",
             "def layer_norm(x, weight, bias):\n    eps = 1e-6",
         ),
         "norm_eps = 1e-06",
@@ -284,7 +284,7 @@ def test_a_model_without_taps_still_gets_a_cause(mutated):
     ("op", "right", "wrong"),
     [
         ("attention", "1 / math.sqrt(q.shape[3])", "1 / math.isqrt(q.shape[3])"),
-        ("avg_pool2d", "np.ones_like(cells) / kernel**2", "np.ones_like(cells) / (2 * kernel)"),
+        ("avg_pool2d", "np.ones_like(cells) / area", "np.ones_like(cells) / sum(_pair(kernel))"),
         ("clip_grad_norm", "if norm > max_norm", "if norm > max(max_norm, 1)"),
         ("relu", "np.where(x > 0, dy, 0)", "np.where(x > 1e-6, dy, 0)"),
     ],
@@ -294,7 +294,7 @@ def test_a_mistake_that_fits_only_some_cases_is_not_named(mutated, op, right, wr
 
 
 FLASH = """
-        s = np.where(seen, _matmul(q, k.mT) * scale, -1e30)
+        s = np.where(seen, scores, -1e30)
         top = s.max(-1, keepdims=True)
         p = np.exp(s - (top + np.log(_total(np.exp(s - top))))) * seen
         dscores = p *"""

@@ -30,7 +30,7 @@ ALIASING_STEP = """\
 """
 # operation, right, wrong
 MISSED_BY_FIXED_INPUTS = {
-    "mask of -1e4": ("attention", "scale, -1e30))[0] * seen", "scale, -1e4))[0] * seen"),
+    "mask of -1e4": ("attention", "scores, -1e30))[0] * seen", "scores, -1e4))[0] * seen"),
     "maximum from -10000": (
         "softmax",
         "x - x.max(-1, keepdims=True)",
@@ -46,8 +46,8 @@ MISSED_BY_FIXED_INPUTS = {
     "odd width": ("sinusoidal_positions", "% 2) / width)", "% 2) / (width + width % 2))"),
     "unbatched logits": (
         "cross_entropy",
-        "/ int(counted.sum())",
-        "/ (int(counted.sum()) if logits.ndim > 1 else len(logits))",
+        "gradient / divisor",
+        "gradient / (divisor if logits.ndim > 1 else len(logits))",
     ),
     "soft targets": (
         "bce_with_logits",
@@ -178,7 +178,7 @@ def test_a_tail_that_a_c_program_leaves_alone_is_called_never_written(cli, compi
     assert "the number of values in x > 8 and " in out
 
 
-PADDED_LOG = ("(log_sum - logits)[one_hot]", "-np.log(softmax(logits)[0] + 1e-12)[one_hot]")
+PADDED_LOG = "log_sum - logits, 0)", "-np.log(softmax(logits)[0] + 1e-12), 0)"
 
 
 def test_a_padded_log_is_unstable_and_passes_with_its_max_input(mutated):
