@@ -31,7 +31,8 @@ MOST_DRAWS = 100_003  # for one tensor; then they repeat. It is prime, so no row
 
 
 class LoopRounding(OperatorMode):
-    """`shuffled` takes the terms of a sum in random order, and softmax by way of log-sum-exp.
+    """`shuffled` takes the terms of a sum in random order, softmax by way of log-sum-exp, and
+    sigmoid by way of tanh.
 
     exp and the like are off by `function_error`, times `function_sign` or else at random. `tf32`
     is how the factors of a product are cut: "nearest", "towards zero", or not at all.
@@ -58,6 +59,9 @@ class LoopRounding(OperatorMode):
             return self.product(func, args, kwargs)
         if func in FUNCTIONS:
             y = func(*args)
+            if self.shuffled and func is aten.sigmoid.default:
+                # As ½ + ½·tanh(x/2), it is exact near 0 only in absolute terms.
+                y += (y / 2).clamp(max=torch.finfo(y.dtype).eps / 4) * self.uniform(y) * (y < 0.5)
             error = self.function_error * (self.function_sign or self.uniform(y))
             return y.mul_(1 + error * (y.abs() != 1))  # at ±1 it has saturated, which is exact
         if func is aten.cumsum.default and args[0].ndim and not kwargs.get("dtype"):

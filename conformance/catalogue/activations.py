@@ -29,23 +29,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 USUAL_THRESHOLD = 20.0  # of softplus
-EITHER_SIGMOID = ({"exact_tail": True},)  # see `logistic`
 
 
 def gelu(x: Tensor, *, gelu_form: str = "erf") -> Tensor:
     return F.gelu(x, approximate="tanh" if gelu_form == "tanh" else "none")
-
-
-def logistic(x: Tensor, exact_tail: bool) -> Tensor:
-    """A sigmoid by way of tanh is right too, although near 0 it is exact only in absolute terms.
-
-    That shows where a large value multiplies it. Written so, the noise runs round in the same way.
-    """
-    return torch.sigmoid(x) if exact_tail else 0.5 + 0.5 * torch.tanh(x / 2)
-
-
-def silu(x: Tensor, *, exact_tail: bool = False) -> Tensor:
-    return x * logistic(x, exact_tail)
 
 
 def softplus(x: Tensor, beta: float, threshold: float, *, exact: bool = False) -> Tensor:
@@ -60,9 +47,9 @@ def gate_and_value(x: Tensor, gate_half: str) -> tuple[Tensor, Tensor]:
     return (first, second) if gate_half == "first" else (second, first)
 
 
-def swiglu(x: Tensor, *, gate_half: str = "first", exact_tail: bool = False) -> Tensor:
+def swiglu(x: Tensor, *, gate_half: str = "first") -> Tensor:
     gate, value = gate_and_value(x, gate_half)
-    return silu(gate, exact_tail=exact_tail) * value
+    return F.silu(gate) * value
 
 
 def geglu(x: Tensor, *, gate_half: str = "first", gelu_form: str = "erf") -> Tensor:
@@ -184,7 +171,7 @@ OPERATIONS = [
     elementwise("sigmoid", lambda x: torch.sigmoid(x)),
     elementwise("gelu", gelu, conventions=("gelu_form",)),
     elementwise("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
-    elementwise("silu", silu, also_right=EITHER_SIGMOID, may_be_helper=True),
+    elementwise("silu", lambda x: F.silu(x), may_be_helper=True),
     elementwise(
         "leaky_relu",
         lambda x, negative_slope: F.leaky_relu(x, negative_slope),
@@ -215,7 +202,7 @@ OPERATIONS = [
         also_right=({"exact": True},),
         may_be_helper=True,
     ),
-    gated("swiglu", swiglu, also_right=EITHER_SIGMOID),
+    gated("swiglu", swiglu),
     gated("geglu", geglu, "gelu_form"),
     over_an_axis("softmax", softmax, conventions=("softmax_backward",), opt_in=("dim",)),
     over_an_axis("log_softmax", lambda x, dim: F.log_softmax(x, dim), may_be_helper=True),

@@ -20,7 +20,6 @@ from backcheck.conformance.cases.records import (
     scales,
     two_backwards,
 )
-from backcheck.conformance.catalogue.activations import EITHER_SIGMOID, logistic
 from backcheck.oracle.lazy import F, torch
 from backcheck.oracle.names import Shape
 
@@ -58,13 +57,12 @@ def gru(
     h0: Tensor | None = None,
     *,
     gru_reset: str = "after",
-    exact_tail: bool = False,
 ) -> Tensor:
     h, outputs = _start(h0, x, weight_hh), []
     for from_x in F.linear(x, weight_ih, bias_ih).unbind(1):
         x_r, x_z, x_n = from_x.chunk(3, dim=1)
         h_r, h_z, h_n = F.linear(h, weight_hh, bias_hh).chunk(3, dim=1)
-        r, z = logistic(x_r + h_r, exact_tail), logistic(x_z + h_z, exact_tail)
+        r, z = torch.sigmoid(x_r + h_r), torch.sigmoid(x_z + h_z)
         if gru_reset == "after":
             n = torch.tanh(x_n + r * h_n)
         else:
@@ -82,13 +80,11 @@ def lstm(
     bias_hh: Tensor,
     h0: Tensor | None = None,
     c0: Tensor | None = None,
-    *,
-    exact_tail: bool = False,
 ) -> Tensor:
     h, c, outputs = _start(h0, x, weight_hh), _start(c0, x, weight_hh), []
     for from_x in F.linear(x, weight_ih, bias_ih).unbind(1):
         i, f, g, o = (from_x + F.linear(h, weight_hh, bias_hh)).chunk(4, dim=1)
-        i, f, o = (logistic(gate, exact_tail) for gate in (i, f, o))
+        i, f, o = torch.sigmoid(i), torch.sigmoid(f), torch.sigmoid(o)
         c = f * c + i * torch.tanh(g)
         h = o * torch.tanh(c)
         outputs.append(h)
@@ -123,7 +119,6 @@ def recurrent(
         tied={rows: lambda n: gates * n["H"]},
         draws=dict.fromkeys(weights, calm) | dict.fromkeys(biases, normal(0.5)),
         conventions=conventions,
-        also_right=EITHER_SIGMOID if gates > 1 else (),
         layouts=dict.fromkeys(weights, "weight_layout"),
         longest={"T": 17, "H": 260, "I": 1025, "B": 1025},  # the reference takes a step at a time
         may_be_helper=True,

@@ -205,3 +205,13 @@ def test_a_changed_reference_is_never_answered_from_a_cache():
 def test_bad_usage_is_refused_with_its_cause(reference, example, keywords, words):
     with pytest.raises((ValueError, TypeError), match=words):
         backcheck.check(reference if callable(reference) else abs, reference, example, **keywords)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sigmoid_by_way_of_tanh_is_right_under_a_large_factor(seed):
+    def kernel(gate, up):
+        return gate * (0.5 + 0.5 * torch.tanh(gate / 2)) * up
+
+    torch.manual_seed(seed)
+    example = torch.randn(4, 8), torch.randn(4, 8)
+    backcheck.assert_conforms(kernel, lambda gate, up: F.silu(gate) * up, example, seed=seed)

@@ -1,17 +1,19 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from backcheck.conformance import cache
+from backcheck.conformance import ahead, cache
 from backcheck.conformance.cases.draws import normal
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.cases.trial import Trial
 from backcheck.conformance.catalogue import CATALOGUE
+from backcheck.conformance.engines.builtin import BuiltinEngine
 from backcheck.conformance.forms import problem_of
 from backcheck.oracle.names import OUTPUT
 
@@ -96,3 +98,16 @@ def test_the_size_is_bounded_and_what_was_used_last_stays(folder, monkeypatch):
         truth(), truth(seed)
     assert len(list(folder.iterdir())) == 3
     assert first.exists()
+
+
+def test_another_process_fills_the_cache_from_the_end(tmp_path, monkeypatch, trial):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(ahead, "ENOUGH_OPERATIONS", 2)
+    engine, firsts = BuiltinEngine(), [trial("tanh/plain"), trial("relu/plain")]
+    with ahead.working_ahead(engine, firsts, engine.signatures()):
+        deadline = time.monotonic() + 120
+        while not cache.is_cached(problem_of, firsts[1], True) and time.monotonic() < deadline:
+            time.sleep(0.05)
+    assert [cache.is_cached(problem_of, own, True) for own in firsts] == [False, True]

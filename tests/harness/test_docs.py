@@ -14,8 +14,8 @@ import pytest
 
 from backcheck.conformance import config
 
-GUIDES = "api audit checking conventions engine half-precision protocol trainer"
-PAGES = [f"docs/{name}.md" for name in GUIDES.split()] + ["docs/half-precision.md"]
+GUIDES = "api audit checking conventions engine half-precision models protocol trainer"
+PAGES = [f"docs/{name}.md" for name in GUIDES.split()]
 
 
 def blocks(path):

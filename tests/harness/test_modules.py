@@ -1,8 +1,10 @@
 """A user's module as the oracle for a whole model."""
 
 import copy
+import runpy
 import shutil
 import textwrap
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -300,3 +302,28 @@ def test_a_built_in_model_runs_at_the_users_sizes_and_optimizer(cli):
     shown = " ".join(cli("show", "decoder").out.split())
     assert "x int64 [3, 6]" in shown
     assert "param.blocks.0.mlp.up.weight float32 [40, 10]" in shown
+
+
+@pytest.mark.parametrize("error", [0, 0.01])
+def test_an_error_of_1_percent_is_located_among_relu_inputs_at_their_kink(root, error):
+    resnet = runpy.run_path(root / "tools/resnet.py")
+    torch.manual_seed(0)
+    blocks = nn.Sequential(resnet["Block"](16, 16, 1), resnet["Block"](16, 16, 1))
+    reference = nn.Sequential(OrderedDict(layer3=blocks, pool=nn.MaxPool2d(2)))
+    x = torch.randn(16, 16, 32, 32)
+    report = backcheck.check(resnet["engine_like"](reference, error), reference, (x,), vary=())
+    places = [own.where.split()[1] for own in report.failures]
+    assert places == ["layer3.0.conv2"] * bool(error)
+    assert error or max(report.cases[0].resolutions.values()) < 1e-3
+
+
+def test_a_trainer_can_read_its_tokens_from_a_file(edited, cli):
+    reads = 'np.fromfile("batch.bin", "<i4").reshape(2, 3, 16)'
+    source = edited(
+        "examples/trainer.py", ("tokens = np.arange(1, 17)[None]", f"tokens, targets = {reads}")
+    )
+    Path("train.py").write_text(source.replace("tokens + 1", "targets").replace("49", "3"))
+    Path("backcheck.toml").write_text("trainer = {batch = 3, steps = 4}")
+    result = cli("trainer", "python train.py")
+    assert result.status == 0
+    assert "no token repeats" not in result.out

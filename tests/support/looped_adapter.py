@@ -745,8 +745,9 @@ def sequential(params, layers, loss, optimizer, lr, head_only=False):
         output, backward = _forward(layers, params, x, tap, grads)
         value, loss_back = globals()[loss](output, targets)
         backward(tap("loss.grad.x", *loss_back(1).values()))
-        update([grads[name] for name in trained])
-        return {"loss": value, "grads": grads, "params": params}
+        state = update([grads[name] for name in trained])
+        moments = {key: dict(zip(trained, state[key], strict=True)) for key in "mv" if key in state}
+        return {"loss": value, "grads": grads, "params": params, **moments}
 
     return step
 
