@@ -1,10 +1,10 @@
 """Opens the engine that a user has named, with its settings."""
 
+import contextlib
 import shlex
 from pathlib import Path
 
 from backcheck.common.errors import InputError
-from backcheck.conformance import config
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.base import Engine
 from backcheck.conformance.engines.program import ProgramEngine
@@ -23,16 +23,24 @@ def open_engine(
     if python and not adapter:
         raise InputError("--python picks the interpreter for an adapter, but no adapter is named")
     if adapter:
-        settings = config.load(config_file, adapter.parent, Path())
-        engine = PythonEngine(adapter, python, timeout, echo)
+        engine = PythonEngine(adapter, python, timeout, echo)  # it starts up while the rest loads
     elif command is not None:
         engine = ProgramEngine(command, timeout, echo)
-        settings = config.load(config_file, *config.folders_of(command))
     else:
         from backcheck.conformance.engines import builtin
 
-        settings = config.load(config_file).declaring(builtin.SETTINGS.conventions)
         engine = builtin.BuiltinEngine()
+    with contextlib.ExitStack() as on_error:
+        on_error.enter_context(engine)
+        from backcheck.conformance import config
+
+        if adapter:
+            settings = config.load(config_file, adapter.parent, Path())
+        elif command is not None:
+            settings = config.load(config_file, *config.folders_of(command))
+        else:
+            settings = config.load(config_file).declaring(builtin.SETTINGS.conventions)
+        on_error.pop_all()
     if config_file:
         engine.command += f" --config {shlex.quote(str(config_file))}"
     return engine, settings

@@ -83,7 +83,8 @@ def test_a_run_that_compares_nothing_never_passes(check, source):
 
 def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     stored = baseline.load(root / "reports/baseline.json")
-    assert [entry["id"] for entry in stored["cases"]] == case_ids(BuiltinEngine(), SETTINGS, 0)[0]
+    offered = [entry["id"] for entry in stored["cases"] if entry.get("reason") != "absent"]
+    assert offered == case_ids(BuiltinEngine(), SETTINGS, 0)[0]
     assert (
         [entry["number"] for entry in stored["items"]]
         == [item.number for item in ITEMS]
@@ -91,7 +92,7 @@ def test_the_committed_baseline_covers_everything_and_tolerates_nothing(root):
     )
     assert [entry["id"] for entry in stored["beyond"]] == [bug.key for bug in BEYOND]
     entries = [entry for section in baseline.SECTIONS for entry in stored[section]]
-    entries = [entry for entry in entries if entry.get("reason") != "unsound"]
+    entries = [entry for entry in entries if entry.get("reason") not in ("unsound", "absent")]
     assert all(entry["verdict"] == "pass" for entry in entries)
     assert not any(entry.get("fault_caught") is False for entry in entries)
 

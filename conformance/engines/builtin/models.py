@@ -19,7 +19,6 @@ from backcheck.conformance.engines.builtin.operations import (
     build,
     by_catalogue_name,
     load,
-    views,
 )
 from backcheck.oracle import architectures
 from backcheck.oracle.weights import decoder_layout
@@ -97,7 +96,7 @@ def stepper(
     if optimizer not in OPTIMIZERS:
         raise NotImplementedError(f"it has no {optimizer}")
     update = OPTIMIZERS[optimizer](trained.parameters(), **options)
-    train = impl.TrainStep(model, criterion, update)
+    train, parameters = impl.TrainStep(model, criterion, update), model.named_parameters()
 
     def step(x: np.ndarray, targets: np.ndarray, tap: Tap | None = None) -> dict[str, Any]:
         if tap:
@@ -107,11 +106,12 @@ def stepper(
                 listen(layer, "forward", f"{name}.output", tap)
                 listen(layer, "backward", f"{name}.grad.x", tap)
         value = train(x, targets)
-        result = {"loss": value, "params": views(model, "data"), "grads": views(model, "grad")}
+        result: dict[str, Any] = {"loss": value}
+        for key, part in (("params", "data"), ("grads", "grad")):
+            result[key] = by_catalogue_name({n: getattr(p, part) for n, p in parameters.items()})
         if isinstance(update, impl.Adam) and not head_only:
-            names = list(model.named_parameters())
             result |= {
-                key: by_catalogue_name(dict(zip(names, getattr(update, key), strict=True)))
+                key: by_catalogue_name(dict(zip(parameters, getattr(update, key), strict=True)))
                 for key in "mv"
             }
         return result
