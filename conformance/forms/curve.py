@@ -38,7 +38,6 @@ class CurveForm(ModelForm):
     optional_parts = {  # noqa: RUF012
         "first gradients": lambda name: name.kind == "grad",
         "weights along the curve": lambda name: name.kind == "weights",
-        "Adam's m and v": lambda name: name.kind in ("m", "v"),
     }
 
     def problem(self, trial: Trial, thorough: bool) -> Problem:
