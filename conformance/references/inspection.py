@@ -59,7 +59,7 @@ def _from_example(
     """With the inputs that are to get a gradient."""
     make = example if callable(example) else None
     cases = _listed_cases(make, every) if make else [Case("example", is_example=True)]
-    values = _made(make, cases[0]) if make else example
+    values = first_values(example)
     if not isinstance(values, tuple | list):
         kind = type(values).__name__
         raise TypeError(f"the example must be a tuple of arguments, such as (x,), not {kind}")
@@ -106,7 +106,11 @@ def _listed_cases(example: Callable[..., Any], every: bool) -> list[Case]:
     return cases if every else cases[:1]
 
 
-def _made(example: Callable[..., Any], case: Case) -> Any:
+def first_values(example: Any) -> Any:
+    """The example itself or, of a function, what it gives for its first values."""
+    if not callable(example):
+        return example
+    (case,) = _listed_cases(example, every=False)
     try:
         return example(**case.sizes, **case.options)
     except Exception as error:

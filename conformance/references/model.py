@@ -18,7 +18,7 @@ from backcheck.conformance.catalogue import CATALOGUE
 from backcheck.conformance.config import training
 from backcheck.conformance.config.values import as_table, typed_table
 from backcheck.conformance.references.arguments import Arguments, own_random_state
-from backcheck.conformance.references.inspection import user_operation
+from backcheck.conformance.references.inspection import first_values, user_operation
 from backcheck.conformance.references.operation import UserOperation
 from backcheck.oracle import evaluate
 from backcheck.oracle.models import TARGETS, Model
@@ -81,7 +81,7 @@ def operation_of(
         raise TypeError("`train` needs a module as the reference, since it trains its parameters")
     loss, values = _training(train)
     with own_random_state(0):
-        whole = example() if callable(example) else example
+        whole = first_values(example)
     if not isinstance(whole, tuple | list) or len(whole) < 2:
         raise TypeError("with `train`, the example is the module's arguments and then the targets")
     layer = user_operation(name, reference, whole[:-1], True, (), shared)

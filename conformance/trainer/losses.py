@@ -14,6 +14,7 @@ MAX_BYTES = 1 << 20
 NUMBER = re.compile(
     r"[-+]?(\d{1,40}\.?\d{0,80}|\.\d{1,80})(e[-+]?\d{1,3})?|[-+]?(nan|inf|infinity)", re.I | re.A
 )
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
 LABEL = re.compile(r"(step|epoch|iter|iteration|loss)", re.I)
 LOSS, TRAINING_LOSS = re.compile("loss", re.I), re.compile(r"(train(ing)?.?)?loss", re.I)
 
@@ -27,10 +28,13 @@ def read_losses(path: Path) -> tuple[np.ndarray, np.ndarray]:
     rows: list[tuple[int, list[str]]] = []
     header: list[str] = []
     for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), start=1):
-        text = line.partition("#")[0]
+        text = COMMENT.split(line)[0]
         words = [word for word in re.split(r"[\s,;:=|\[\]{}\"']+", text) if word]
         if not rows and line.strip() and not any(map(NUMBER.fullmatch, words)):
-            header = _columns(line.lstrip("# "))
+            is_below_header = len(header) > 1 and any(map(LOSS.search, header))  # as units are
+            header = (
+                header if is_below_header and not LOSS.search(line) else _columns(line.lstrip("# "))
+            )
         words = _named_loss(path, words, header, _columns(text))
         odd = [word for word in words if not NUMBER.fullmatch(word)]
         if odd and (rows or len(odd) < len(words)):  # words alone, before any number, are a header

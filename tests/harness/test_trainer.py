@@ -237,3 +237,12 @@ def test_any_file_is_read_or_refused(text):
     except InputError:
         return
     assert losses.shape == last_digits.shape != (0,)
+
+
+def test_a_row_of_units_is_skipped_and_a_spreadsheets_error_is_no_comment():
+    path = Path("losses.csv")
+    path.write_text("step,loss,lr\n-,nats,-\n0,5.712345,0.01\n1,5.512345,0.01\n")
+    assert read_losses(path)[0].tolist() == [5.712345, 5.512345]
+    path.write_text("step,loss\n0,#DIV/0!\n1,5.512345\n")
+    with pytest.raises(ValueError, match="line 2: '#DIV/0!' is not a number"):
+        read_losses(path)
