@@ -138,7 +138,7 @@ def summary(outcomes: Sequence[Outcome], seed: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the mutants, cases and sample")
-    parser.add_argument("--first", type=int, default=200, help="those before it were for tuning")
+    parser.add_argument("--first", type=int, default=1600, help="those before it were for tuning")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--log", type=Path, help="keeps each outcome, so that a run can go on")
     args = parser.parse_args()

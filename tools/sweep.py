@@ -35,7 +35,8 @@ def one_seed(seed: int) -> Tally:
             looped = check(engine, Settings(), seed)
 
     for name, results in (("built-in", builtin), ("looped", looped)):
-        judged = [f for f in results.findings if not (f.derived and f.reason == "unsound")]
+        offered = (f for f in results.findings if f.reason != "absent")
+        judged = [f for f in offered if not (f.derived and f.reason == "unsound")]
         tally.right[name] = [(f.share or 0, f"{f.id}, seed {seed}") for f in judged]
         failed = [f for f in judged if f.verdict != "pass"]
         tally.problems += [

@@ -149,7 +149,7 @@ def adaptive(
                 case(f"other-{option.replace('_', '-')}", **usual, **{option: value})
                 for option, value in others.items()
             ),
-            case("all-options", shapes=MIXED, steps=20, **others),
+            example("all-options", shapes=MIXED, steps=20, **others),
             case("gradients-near-eps", **usual, grads=normal(near_eps)),
             case("large-gradients", **usual, grads=normal(1e4)),
             case("zero-gradients", shapes=MIXED, steps=30, grads=fading),

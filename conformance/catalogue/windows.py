@@ -130,7 +130,7 @@ OPERATIONS = [
             *scales(**SMALL),
             example("bilinear", **SMALL, mode="bilinear"),
             case("bilinear-times-3", **SMALL, mode="bilinear", scale_factor=3),
-            case("corners", **SMALL, mode="bilinear", align_corners=True),
+            example("corners", **SMALL, mode="bilinear", align_corners=True),
             case("corners-one-row", N=2, C=3, H=1, W=5, mode="bilinear", align_corners=True),
         ],
     ),

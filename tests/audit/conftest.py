@@ -7,11 +7,15 @@ from backcheck.audit import ITEMS
 from backcheck.audit.subject import Subject
 from backcheck.conformance.cases.settings import Settings
 from backcheck.conformance.engines.in_process import InProcessEngine
-from tests.harness.conftest import cli, compile_c, in_an_awkward_folder, root  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def in_an_awkward_folder(awkward_folder):
+    pass
 
 
 @pytest.fixture
-def audit(cli):  # noqa: F811
+def audit(cli):
     """Runs the command, and gives its items by number too."""
 
     def run(*words):

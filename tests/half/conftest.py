@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 ROOT = Path(__file__).parents[2]
-_harness = runpy.run_path(str(ROOT / "tests/harness/conftest.py"))
-in_an_awkward_folder, cli, check, compile_c = (
-    _harness[name] for name in ("in_an_awkward_folder", "cli", "check", "compile_c")
-)
+
+
+@pytest.fixture(autouse=True)
+def in_an_awkward_folder(awkward_folder):
+    pass
 
 
 @pytest.fixture(scope="session")
