@@ -78,6 +78,8 @@ class LoopRounding(OperatorMode):
             return self.spelled_out(func, self.softmax, args, kwargs)
         if self.shuffled and func is aten._log_softmax.default:
             return self.spelled_out(func, _log_softmax, args, kwargs)
+        if func is aten.silu_backward.default:
+            return self.spelled_out(func, _silu_backward, args, kwargs)
         if func in DECOMPOSITIONS:
             return self.spelled_out(func, DECOMPOSITIONS[func], args, kwargs)
         return func(*args, **kwargs)
@@ -167,6 +169,12 @@ def _variance_and_mean(
     mean = x.mean(dim, keepdim=True)
     count = x.numel() / mean.numel() - (1 if correction is None else correction)
     return (x - mean).square().sum(dim) / max(count, 0), mean
+
+
+def _silu_backward(dy: Tensor, x: Tensor) -> Tensor:
+    """Not every version of PyTorch decomposes it into a sigmoid."""
+    s = torch.sigmoid(x)
+    return dy * s * (1 + x * (1 - s))
 
 
 def _deviation(*args: Any, **kwargs: Any) -> Tensor:

@@ -94,7 +94,7 @@ def _is_entry(entry: Any, key: str) -> bool:
 
 
 def compare(
-    baseline: Document, current: Document, selected: Callable[[str], bool] = bool
+    baseline: Document, current: Document, selected: Callable[[str], bool] = lambda _: True
 ) -> Comparison:
     """`selected` says which of the baseline's cases this run was asked to cover."""
     comparison = Comparison()
