@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -96,8 +97,13 @@ def named_outputs(result: Any, key: str = "") -> dict[Name, Tensor]:
 
 def uncompiled() -> contextlib.AbstractContextManager[Any]:
     """`torch.compile` would try to compile our own modes. If it is not loaded, nothing uses it."""
-    is_loaded = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_loaded else contextlib.nullcontext()
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    if torch.__version__ >= "2.13":
+        return torch.compiler.set_stance("force_eager")
+    # In 2.7, each call of that drops a reference to None, which in time aborts Python 3.11.
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    return mock.patch.object(frames, "_stance", frames.DynamoStance("force_eager"))
 
 
 @contextlib.contextmanager
