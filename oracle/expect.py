@@ -14,7 +14,6 @@ from backcheck.oracle.operators import Trace
 from backcheck.oracle.precision import Precision, is_float
 
 FAR = 30  # times the rounding of the result itself
-LARGE_WORK = 3e7  # values computed in one run; from here on, fewer runs are made
 MANY = 64  # elements
 
 
@@ -57,13 +56,12 @@ def expect(
     with Trace() as trace:
         truth = exact(arrays)
     judged = {name: value for name, value in truth.items() if is_judged(name)}
-    is_large = trace.work > LARGE_WORK
     jumps: dict[Name, Jumps] = {}
     if trace.branches:
         floats = [n for n, a in arrays.items() if n.kind == "input" and is_float(a)]
         moving = {name: arrays[name] for name in computation.differentiable or floats}
         moving |= {n: x for n, x in of_kind(truth, "layer_input").items() if is_float(x)}
-        jumps = find_jumps(exact, arrays, moving, judged, precision, rng, is_large)
+        jumps = find_jumps(exact, arrays, moving, judged, precision, rng, trace)
 
     noise: dict[Name, Noise] = {}
     for name, value in judged.items():
@@ -74,7 +72,7 @@ def expect(
         is_noise = precision.half and labels is not None and np.mean(labels == FREE) > 0.5
         noise[name] = Noise(value, precision, None if is_noise else labels)
     # The errors of many elements come out nearly the same in every run.
-    few = is_large and all(v.size >= MANY for n, v in judged.items() if n.kind != "state")
+    few = trace.is_large and all(v.size >= MANY for n, v in judged.items() if n.kind != "state")
     others = (truth_of(other, arrays, precision) for other in also_right)
     for results in itertools.chain(noise_runs(computation, arrays, precision, rng, few), others):
         for name in noise:

@@ -7,6 +7,7 @@ float64. A result that is smooth there moves along a straight line, and one at a
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,13 @@ from backcheck.oracle.budget import (
     slope_of,
 )
 from backcheck.oracle.names import Name, Tensors
+from backcheck.oracle.operators import OperatorMode, Trace, has_floats, name_of
 from backcheck.oracle.precision import Precision, largest
 
 REACH, HALF_REACH = 64, 2  # how far the inputs are moved, in rounding errors
 TIE_BREAK = 1e-13
 SMALLEST_JUMP = 1e-11  # beside the largest element; anything less may be float64's own rounding
+COMPARISONS = ("lt", "le", "gt", "ge")
 DIRECTIONS, DIRECTIONS_AT_A_KINK = 2, 6
 
 
@@ -37,6 +40,20 @@ class Jumps:
     seen: list[np.ndarray] = field(default_factory=list)  # how far each element did, in each run
 
 
+class ShiftedComparisons(OperatorMode):
+    """A value from inside, such as a running sum, can be near a threshold that no input moves."""
+
+    def __init__(self, shift: float) -> None:
+        super().__init__()
+        self.shift = shift
+
+    def operator(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name_of(func) in COMPARISONS and has_floats(args[0]):
+            x, threshold = args  # one that was picked from x itself is met exactly by any engine
+            args = x.where(x == threshold, x * (1 + self.shift)), threshold
+        return func(*args, **kwargs)
+
+
 def find_jumps(
     exact: Callable[[Tensors], Tensors],
     arrays: Tensors,
@@ -44,7 +61,7 @@ def find_jumps(
     truth: Tensors,
     precision: Precision,
     rng: np.random.Generator,
-    is_large: bool,
+    trace: Trace,
 ) -> dict[Name, Jumps]:
     """The zeros that a ReLU leaves do not move with the inputs, so each layer's move too."""
     reach = (HALF_REACH if precision.half else REACH) * precision.eps
@@ -56,18 +73,26 @@ def find_jumps(
                 moved[name.as_kind("tie_break")] = TIE_BREAK * distance * step
             else:
                 moved[name] = moving[name].astype(np.float64) + reach * distance * step
-        results = exact(moved)
+        compares = not trace.names.isdisjoint(COMPARISONS)
+        with ShiftedComparisons(reach * distance) if compares else contextlib.nullcontext():
+            results = exact(moved)
         return {
             name: finite(error_of(results.pop(name), value))
             for name, value in truth.items()
             if results[name].shape == value.shape and name.kind != "layer_input"
         }
 
+    # An engine may rank probabilities in place of logits. They tie once the logits are within ε.
+    least = float("_softmax" in trace.names and not trace.names.isdisjoint(("sort", "topk")))
     jumps: dict[Name, Jumps] = {}
     for number in range(DIRECTIONS_AT_A_KINK):
-        if number == DIRECTIONS and (is_large or not jumps):
+        if number == DIRECTIONS and (trace.is_large or not jumps):
             break
-        steps = {n: _sizes(x) * rng.standard_normal(x.shape, np.float32) for n, x in moving.items()}
+        steps = {
+            name: _sizes(x, least * (name.kind == "input"))
+            * rng.standard_normal(x.shape, np.float32)
+            for name, x in moving.items()
+        }
         with contextlib.suppress(RuntimeError, ValueError):  # the step has left the domain
             runs = [errors_along(steps, distance) for distance in (1, -1, 0.5)]
             for name in (name for name in truth if all(name in run for run in runs)):
@@ -75,10 +100,10 @@ def find_jumps(
     return jumps
 
 
-def _sizes(x: np.ndarray) -> np.ndarray:
+def _sizes(x: np.ndarray, least: float) -> np.ndarray:
     """Zeros move too, by as much as a usual value."""
     sizes = np.abs(finite(x.astype(np.float64)))
-    return np.where(x == 0, rms(sizes) or 1, sizes)
+    return np.where(x == 0, rms(sizes) or 1, np.maximum(sizes, least))
 
 
 def _note(

@@ -96,6 +96,7 @@ class Trace(OperatorMode):
     """Notes what a reference runs, and how much work that is."""
 
     CALL = 2000  # the fixed cost of one operator, in values
+    LARGE = 3e7  # from this much work on, fewer runs are made
 
     def __init__(self) -> None:
         super().__init__()
@@ -127,6 +128,10 @@ class Trace(OperatorMode):
         ):
             self.special_indices.add(-1)
         return result
+
+    @property
+    def is_large(self) -> bool:
+        return self.work > self.LARGE
 
     @property
     def names(self) -> set[str]:

@@ -53,7 +53,7 @@ def reference_options(trial: Trial) -> dict[str, Any]:
     return {"name": trial.operation.name, **trial.options, **trial.formula(trial.operation)}
 
 
-@np.errstate(over="ignore", invalid="ignore")  # a bound that runs away leaves its case unjudged
+@np.errstate(all="ignore")  # a bound that runs away leaves its case unjudged
 def _attempt(trial: Trial, rng: np.random.Generator) -> Problem:
     arrays = trial.operation.draw(trial.case, rng, trial.declared_dtype).arrays
     arrays = trial.case.change.applied(arrays, rng) if trial.case.change else arrays

@@ -1,5 +1,7 @@
 """References as people write them, each with a right kernel and with one that is 0.1% off."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -215,3 +217,16 @@ def test_a_sigmoid_by_way_of_tanh_is_right_under_a_large_factor(seed):
     torch.manual_seed(seed)
     example = torch.randn(4, 8), torch.randn(4, 8)
     backcheck.assert_conforms(kernel, lambda gate, up: F.silu(gate) * up, example, seed=seed)
+
+
+def test_a_sum_that_lies_at_a_threshold_may_fall_on_either_side():
+    def reference(x, side=0.0):
+        shares = x.softmax(-1)
+        return shares * (shares.cumsum(-1) < 0.5 + side)
+
+    x = torch.full((3, 8), 1e-6) * torch.arange(8) / 100
+    for side in (2e-7, -2e-7):
+        kernel = functools.partial(reference, side=side)
+        assert backcheck.check(kernel, reference, (x,), vary=(), backward=False).passed
+    kernel = functools.partial(reference, side=0.2)
+    assert not backcheck.check(kernel, reference, (x,), vary=(), backward=False).passed

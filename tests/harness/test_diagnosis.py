@@ -330,3 +330,9 @@ def test_an_engine_without_biases_is_told_how_to_say_so(check):
 def test_either_subgradient_of_abs_passes_on_any_seed(mutant):
     engine = mutant(("np.sign(error)", "np.where(error < 0, -1, 1).astype(error.dtype)"))
     assert all(check(engine, Settings(), seed, ["mae/exact-hits"]).passed for seed in range(40))
+
+
+def test_probabilities_that_tie_by_rounding_may_be_ranked_either_way(mutant):
+    case = "next_token_probabilities/top-k-and-top-p-logits-times-0.0001"
+    findings = [check(mutant(), Settings(), seed, [case]).findings[0] for seed in range(12)]
+    assert not any(own.bad for own in findings)
