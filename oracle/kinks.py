@@ -83,13 +83,13 @@ def find_jumps(
         }
 
     # An engine may rank probabilities in place of logits. They tie once the logits are within ε.
-    least = float("_softmax" in trace.names and not trace.names.isdisjoint(("sort", "topk")))
+    ranks = "_softmax" in trace.names and not trace.names.isdisjoint(("sort", "topk"))
     jumps: dict[Name, Jumps] = {}
     for number in range(DIRECTIONS_AT_A_KINK):
         if number == DIRECTIONS and (trace.is_large or not jumps):
             break
         steps = {
-            name: _sizes(x, least * (name.kind == "input"))
+            name: _sizes(x, float(ranks and name.kind == "input"))
             * rng.standard_normal(x.shape, np.float32)
             for name, x in moving.items()
         }
@@ -97,6 +97,8 @@ def find_jumps(
             runs = [errors_along(steps, distance) for distance in (1, -1, 0.5)]
             for name in (name for name in truth if all(name in run for run in runs)):
                 _note(jumps, name, truth[name], [run.pop(name) for run in runs], precision)
+    for own in jumps.values() if ranks else ():  # keeping both of a tie rescales the whole row
+        own.found = own.found | own.found.any(-1, keepdims=True) if own.found.ndim else own.found
     return jumps
 
 
