@@ -68,13 +68,18 @@ class Flow:
         own = self.forward if name.kind in FORWARD else self.backward
         return next((n for n in reversed(own[: own.index(name)]) if n.kind in TAPS), None)
 
+    def is_unplaced(self, name: Name) -> bool:
+        """The gradient of a parameter that no tapped layer owns may come about anywhere."""
+        return name.kind == "grad" and name.of.rpartition(".")[0] not in self.layers
+
     def scope(self, name: Name) -> str:
         """The innermost submodule that holds all that leads from the known tensors to this one."""
         is_start = name.kind in ("layer_input", "layer_dy")
         layer = name.of if name.kind in TAPS else name.of.rpartition(".")[0] * (name.kind == "grad")
         if not is_start and layer in self.layers and self.starts_known(layer, name.kind in FORWARD):
             return layer
-        before = self.before(name) or Name("input")
+        before = Name("layer_dy", layer) if self.is_unplaced(name) else self.before(name)
+        before = before or Name("input")
         paths = [
             layer.split(".")[: -1 if is_start else None],
             before.of.split(".")[: None if before.kind in ("layer_input", "layer_dy") else -1],
@@ -124,6 +129,8 @@ def _located(failure: Failure, shown: Observation) -> Failure:
 
 def _where(flow: Flow, name: Name) -> str:
     scope, before = flow.scope(name), flow.before(name)
+    if flow.is_unplaced(name):
+        return f"layer {scope} ({name.words})" if scope else f"in {name.words}"
     if scope and name.kind not in ("layer_input", "layer_dy") and scope == layer_of(name)[0]:
         return f"layer {scope} ({name.words})"
     direction = "forward" if name.kind in FORWARD else "backward"

@@ -210,7 +210,7 @@ class TorchRun(InterleavedRun):
         params = {Name("param", n): t.to(device) for n, t in options.pop("params").items()}
         leaves = {name: params[name].requires_grad_() for name in model.learning(list(params))}
         known = CATALOGUE[options["optimizer"]].options
-        settings = {name: value for name, value in options.items() if name in known}
+        settings = {name: options.get(name, default) for name, default in known.items()}
         optimizer = build_optimizer([*leaves.values()], options["optimizer"], **settings)
 
         def step(**_: Any) -> dict[str, Any]:

@@ -214,6 +214,19 @@ def test_a_bug_that_takes_a_size_gets_its_layer_and_its_when():
     assert failure.when == "input.shape[0] > 16"
 
 
+def test_a_parameter_outside_every_submodule_is_not_placed_between_two():
+    class Scaled(Mixer):
+        def __init__(self, slope):
+            super().__init__()
+            self.slope, self.scale = slope, nn.Parameter(torch.tensor(1.5))
+
+        def forward(self, x):
+            return super().forward(x) * (self.scale + self.slope * (self.scale - 1.5))
+
+    (failure,) = backcheck.check(Scaled(1), Scaled(0), (torch.randn(4, 6),), vary=()).failures
+    assert failure.where == "in backward, gradient of scale"
+
+
 def test_without_taps_the_first_wrong_gradient_is_the_last_layers():
     torch.manual_seed(0)
     reference = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(3)))
@@ -248,7 +261,7 @@ class Stale(nn.Linear):
         return x @ (kept + self.weight.T - self.weight.detach().T) + self.bias
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw", "rmsprop"])
 def test_the_api_trains_a_module_beside_its_reference(optimizer):
     torch.manual_seed(0)
     reference = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Linear(8, 3))
