@@ -21,6 +21,7 @@ from backcheck.oracle.precision import is_float, largest
 
 # Noise runs can only widen a budget. Within this share of the least one, a case needs none.
 COMFORTABLE = 0.6
+COARSE = 2e-3  # a relative error that the budgets of a whole model should show
 FAR_OFF, FAR_OFF_IN_HALF = 3000, 30  # times the least budget
 
 
@@ -87,11 +88,20 @@ def examine(
         judgement = form.judge(trial, problem, replies)
     is_quick = starts_quick and (quick or not in_doubt)
     seen = judged(replace(seen, problem=problem, is_quick=is_quick), judgement, replies[0])
-    gradients = (own for name, own in problem.expected.items() if name.kind == "grad")
-    is_unsure = any(own.blurred or own.labels is not None for own in gradients)
-    if problem.taps and not quick and (seen.finding.bad or is_unsure):
+    if problem.taps and not quick and (seen.finding.bad or _is_coarse(trial, problem)):
         seen = layer_by_layer(engine, seen)
     return seen
+
+
+def _is_coarse(trial: Trial, problem: Problem) -> bool:
+    """Whether a kink, or rounding that grows from layer to layer, widens some gradient's budget."""
+    return any(
+        own.blurred
+        or own.labels is not None
+        or (trial.precision.is_plain and own.is_blunt(trial.precision, COARSE))
+        for name, own in problem.expected.items()
+        if name.kind == "grad"
+    )
 
 
 def known_wrong(observations: Sequence[Observation]) -> dict[Name, float]:

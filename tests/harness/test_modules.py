@@ -340,3 +340,15 @@ def test_a_trainer_can_read_its_tokens_from_a_file(edited, cli):
     result = cli("trainer", "python train.py")
     assert result.status == 0
     assert "no token repeats" not in result.out
+
+
+def test_taps_sharpen_budgets_that_a_long_softmax_has_widened():
+    """The rows of its head share a large part, which multiplies the error of the softmax's sum."""
+    torch.manual_seed(0)
+    reference = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 50_000, bias=False))
+    reference[1].weight.data += 30
+    kernel = copy.deepcopy(reference)
+    example = torch.randn(3, 4), torch.randint(50_000, (3,))
+    report = backcheck.assert_conforms(kernel, reference, example, train={"steps": 0})
+    resolutions = {str(name): own for name, own in report.cases[0].resolutions.items()}
+    assert resolutions["grad.0.weight"] < 1e-5
