@@ -116,6 +116,8 @@ def _sound(
         sound = left if left or is_alike else sound  # other kinds of value only break a tie
     # A bug on one code path is refuted by the others, yet several cases that agree still prove it.
     is_proven = sum(map(_says_much, wrong)) > 2 and not any(own.extreme for own in wrong)
+    if predict is _by_edits:  # on one shape, some block size fits by chance
+        is_proven = is_proven and len({own.wrong.size for own in wrong}) > 2
     return sound or (found if is_proven else [])
 
 

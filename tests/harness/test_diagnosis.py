@@ -336,3 +336,11 @@ def test_probabilities_that_tie_by_rounding_may_be_ranked_either_way(mutant):
     case = "next_token_probabilities/top-k-and-top-p-logits-times-0.0001"
     findings = [check(mutant(), Settings(), seed, [case]).findings[0] for seed in range(12)]
     assert not any(own.bad for own in findings)
+
+
+def test_a_block_size_that_fits_one_shape_and_spoils_others_is_not_named(mutated):
+    summed = "_total(grad.reshape(len(grad), -1, group, *grad.shape[2:]), 2, False)"
+    first_128 = f"{summed} * (np.arange(len(grad)) < 128)[:, None, None, None]"
+    failures = mutated("attention", (summed, first_128), vary=("sizes",)).failures
+    assert failures
+    assert not any("blocks of" in str(own.cause) for own in failures)
