@@ -2,7 +2,9 @@
 
 import copy
 import runpy
+import shlex
 import shutil
+import sys
 import textwrap
 from collections import OrderedDict
 from pathlib import Path
@@ -16,6 +18,7 @@ from torch import nn
 
 import backcheck
 
+TRAIN = shlex.join([sys.executable, "train.py"])
 REFERENCE = """
 import backcheck, torch
 from torch import nn
@@ -123,11 +126,11 @@ def test_a_bug_is_located_and_no_other_layer_is_blamed(net, cli, old, new, words
 
 def test_a_trainer_reads_a_modules_weights_and_batch(net, cli):
     net()
-    result = cli("trainer", "python train.py")
+    result = cli("trainer", TRAIN)
     assert result.status == 0
     assert "judged from cpp_losses.txt, final_weights.bin, grads.bin, moments.bin" in result.out
     net("da.sum(0)", "1.01 * da.sum(0)")
-    assert "the first is that of up.bias" in cli("trainer", "python train.py").out
+    assert "the first is that of up.bias" in cli("trainer", TRAIN).out
 
 
 def test_export_writes_both_files_of_weights_and_prints_the_order(net, cli):
@@ -337,7 +340,7 @@ def test_a_trainer_can_read_its_tokens_from_a_file(edited, cli):
     )
     Path("train.py").write_text(source.replace("tokens + 1", "targets").replace("49", "3"))
     Path("backcheck.toml").write_text("trainer = {batch = 3, steps = 4}")
-    result = cli("trainer", "python train.py")
+    result = cli("trainer", TRAIN)
     assert result.status == 0
     assert "no token repeats" not in result.out
 
