@@ -85,7 +85,9 @@ def expect(
         if is_blurred:  # only a run that took the truth's branches shows the rounding alone
             own.keep_the_calmest_run()
         expected[name] = own.expected((floors or {}).get(name, 0.0))
-        expected[name] = blurred(expected[name], jumps[name]) if is_blurred else expected[name]
+        if is_blurred:
+            in_every_run = trace.is_large and precision.is_plain
+            expected[name] = blurred(expected[name], jumps[name], in_every_run)
     return expected
 
 

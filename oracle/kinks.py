@@ -28,6 +28,7 @@ from backcheck.oracle.precision import Precision, largest
 REACH, HALF_REACH = 64, 2  # how far the inputs are moved, in rounding errors
 TIE_BREAK = 1e-13
 SMALLEST_JUMP = 1e-11  # beside the largest element; anything less may be float64's own rounding
+MOST_SLOPE = 1e-3  # that rounding alone is taken to give in a large float32 model
 COMPARISONS = ("lt", "le", "gt", "ge")
 DIRECTIONS, DIRECTIONS_AT_A_KINK = 2, 6
 
@@ -150,13 +151,15 @@ def labels_for(jumps: Jumps, truth: np.ndarray, x: np.ndarray | None) -> np.ndar
     return None if small and np.mean(labels == FREE) > 0.5 else labels
 
 
-def blurred(expected: Expected, jumps: Jumps) -> Expected:
+def blurred(expected: Expected, jumps: Jumps, in_every_run: bool) -> Expected:
     """Where a changed branch reaches most elements, the budgets make room for twice its effect.
 
-    That effect is no multiple of the truth, so the slope keeps a tight budget.
+    That effect is no multiple of the truth, so the slope keeps a tight budget. If branches change
+    `in_every_run`, even the calmest one says little of the rounding, and its part is capped.
     """
     slopes = [abs(slope_of(seen, expected.truth, expected.scale)) for seen in jumps.seen]
-    slope = expected.resolution + SAFETY / 2 * max(slopes)
+    rounding = min(expected.resolution, MOST_SLOPE) if in_every_run else expected.resolution
+    slope = rounding + SAFETY / 2 * max(slopes)
     return replace(
         expected,
         max_budget=np.asarray(expected.max_budget + 2 * max(map(largest, jumps.seen))),

@@ -33,7 +33,9 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
             f"{names} cannot be judged finely: rounding alone moves "
             f"{name} so far that it is within its budget at a relative error of {error:.1g}"
         )
-        if all(name.as_kind("param") in first.problem.inputs for name in coarse):
+        # In a deep module, a few changed branches reach every gradient before them.
+        has_weights = any(name.kind == "param" for name in first.problem.inputs)
+        if has_weights and all(name.kind == "grad" for name in coarse):
             finding = replace(first.finding, notes=[*first.finding.notes, message])
         else:
             advice = "give a better conditioned example, or declare its `intermediates`"
