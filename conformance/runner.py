@@ -110,7 +110,7 @@ def case_ids(engine: Engine, settings: Settings, seed: int) -> tuple[list[str], 
 
 
 def _cases_named(first: Trial, names: Sequence[str]) -> list[str]:
-    """None if the whole operation is wanted."""
+    """Empty if the whole operation is wanted."""
     parts = (name.partition("/") for name in names)
     cases = [case for op, _, case in parts if op in (first.function, first.operation.name)]
     return cases if all(cases) else []

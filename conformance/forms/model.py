@@ -29,10 +29,9 @@ from backcheck.conformance.forms.network import (
 )
 from backcheck.oracle.budget import Expected
 from backcheck.oracle.lazy import expect
-from backcheck.oracle.names import SNAPSHOTS, Name, Tensors
+from backcheck.oracle.names import SNAPSHOTS, TAPS, Name, Tensors
 
 FINEST = 5e-5  # twice this relative error must show, in any gradient of the catalogue's models
-TAPS = ("activation", "layer_grad")
 
 
 class ModelForm(Form):
@@ -110,11 +109,11 @@ def _optional(name: Name, expected: Expected) -> Expected:
 
 
 def _flaw(trial: Trial, expected: dict[Name, Expected]) -> str | None:
-    if trial.precision.half or trial.is_users_model:
-        # Among their many ReLU inputs, some are near a kink in every draw.
+    if trial.precision.half:
         return _mostly_blunt(trial, expected)
-    flaw = bluntness(trial, expected)
-    return flaw or (_coarseness(trial, expected) if trial.precision.is_plain else None)
+    # Among the many ReLU inputs of a user's model, some are near a kink in every draw.
+    must_be_fine = trial.precision.is_plain and not trial.is_users_model
+    return bluntness(trial, expected) or (_coarseness(trial, expected) if must_be_fine else None)
 
 
 def is_at_a_kink(expected: dict[Name, Expected]) -> bool:

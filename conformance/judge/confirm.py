@@ -33,9 +33,7 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
             f"{names} cannot be judged finely: rounding alone moves "
             f"{name} so far that it is within its budget at a relative error of {error:.1g}"
         )
-        # In a deep module, a few changed branches reach every gradient before them.
-        has_weights = any(name.kind == "param" for name in first.problem.inputs)
-        if has_weights and all(name.kind == "grad" for name in coarse):
+        if all(_may_be_coarse(first, name) for name in coarse):
             finding = replace(first.finding, notes=[*first.finding.notes, message])
         else:
             advice = "give a better conditioned example, or declare its `intermediates`"
@@ -45,6 +43,14 @@ def with_pass_confirmed(observations: Sequence[Observation]) -> list[Observation
     else:
         return [first, *others]
     return [replace(first, finding=finding), *others]
+
+
+def _may_be_coarse(example: Observation, name: Name) -> bool:
+    """A module's parameter, or its input's gradient where kinks in its layers reach that."""
+    own, inputs = example.problem.expected[name], example.problem.inputs
+    is_at_a_kink = own.blurred or own.labels is not None
+    is_in_layers = name.kind == "grad" and bool(example.problem.taps)
+    return name.as_kind("param") in inputs or (is_in_layers and is_at_a_kink)
 
 
 def _why_nothing(observations: Sequence[Observation]) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from backcheck.conformance.cases.trial import Trial
-from backcheck.conformance.config.trainer import FILES
 from backcheck.conformance.forms import form_of, problem_of
 from backcheck.conformance.reports.terminal import table
 from backcheck.conformance.trainer.files import order_lines
@@ -22,7 +21,7 @@ def preview_lines(trial: Trial) -> Iterator[str]:
     options = {**call.options, **({"steps": call.steps} if call.steps else {})}
     yield from table(([name, repr(value)] for name, value in options.items()), ["option", "value"])
     if trial.operation.name == "trainer":
-        names = FILES | dict(trial.settings.trainer)
+        names = trial.settings.trainer
         yield from list(
             order_lines(trial, call.arrays, names["weights_file"], names["batch_file"])
         )[1:]
